@@ -1,0 +1,1 @@
+"""Tune, run and rank PyTorch optimizers."""
