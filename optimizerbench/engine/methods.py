@@ -1,0 +1,124 @@
+"""Every way to drive an optimizer, behind one interface that both engines use."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from optimizerbench import source
+from optimizerbench.records import Code, Entry
+from optimizerbench.task import Instance
+
+Evaluate = Callable[[Sequence[Tensor]], Tensor]
+"""Spends one evaluation on the given parameters, and returns the loss."""
+
+
+class Method(Protocol):
+    def update(self, evaluate: Evaluate) -> None:
+        """Spend one evaluation or more, and move."""
+
+    def master(self) -> Sequence[Tensor] | None:
+        """Return the unperturbed parameters, or None if they are the evaluated ones."""
+
+
+def build(entry: Entry, setting: Mapping[str, Any], problem: Instance) -> Method:
+    """Construct an optimizer at a problem's start."""
+    keywords = {
+        name: source.load(value) if isinstance(value, Code) else value
+        for name, value in {**dict(entry.fixed), **setting}.items()
+    }
+    kind = AskTell if entry.protocol.call == "ask-tell" else Stepper
+    return kind(entry, keywords, problem)
+
+
+class Stepper:
+    """A `torch.optim.Optimizer`."""
+
+    def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
+        self.protocol = entry.protocol
+        self.params = [torch.nn.Parameter(part.clone()) for part in problem.split(problem.start)]
+        self.optimizer = source.load(entry.code)(*self._arguments(), **keywords)
+        if callable(getattr(self.optimizer, "train", None)):
+            self.optimizer.train()
+
+    def _arguments(self) -> list[Any]:
+        flag = self.protocol.matrix_flag
+        groups = [{"params": [p], flag: p.dim() > 1} for p in self.params] if flag else None
+        params = [] if self.protocol.takes == "module" else [groups or list(self.params)]
+        module = [] if self.protocol.takes == "params" else [torch.nn.ParameterList(self.params)]
+        return [*module, *params]
+
+    def update(self, evaluate: Evaluate) -> None:
+        def closure() -> Tensor:
+            self._clear()
+            with torch.set_grad_enabled(self.protocol.gradient != "none"):
+                loss = evaluate(self.params)
+            self._backward(loss)
+            return loss
+
+        match self.protocol.call:
+            case "step":
+                closure()
+                self.optimizer.step()
+            case "closure":
+                self.optimizer.step(closure)
+            case "step-closure":
+                closure()
+                self.optimizer.step(closure)
+            case "fused-backward":
+                self.optimizer.fused_backward(evaluate(self.params), self.optimizer.lr)
+        self._clear()
+
+    def _clear(self) -> None:
+        if not self.protocol.keeps_grad:
+            for p in self.params:
+                p.grad = None
+
+    def _backward(self, loss: Tensor) -> None:
+        if self.protocol.gradient == "first":
+            loss.backward()
+        elif self.protocol.gradient == "create-graph":
+            gradients = torch.autograd.grad(loss, self.params, create_graph=True)
+            for p, gradient in zip(self.params, gradients, strict=True):
+                p.grad = gradient
+
+    def master(self) -> Sequence[Tensor] | None:
+        read = getattr(self.optimizer, "master_parameters", None)
+        return read() if read else None
+
+
+class AskTell:
+    """An object with `ask()`, which gives points in rows, and `tell([points,] losses)`."""
+
+    def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
+        self.problem = problem
+        bounds = {"bounds": problem.bounds} if "bounds" in entry.defaults else {}
+        self.optimizer = source.load(entry.code)(problem.start.clone(), **bounds | keywords)
+        named = inspect.signature(self.optimizer.tell).parameters.values()
+        self.told_points = sum(p.default is p.empty for p in named) > 1
+
+    @torch.no_grad()
+    def update(self, evaluate: Evaluate) -> None:
+        points = self.optimizer.ask()
+        losses = torch.stack([evaluate(self._parameters(point)) for point in points])
+        told = losses if isinstance(points, Tensor) else losses.tolist()
+        self.optimizer.tell(*([points] if self.told_points else []), told)
+
+    def master(self) -> Sequence[Tensor] | None:
+        mean = getattr(self.optimizer, "mean", None)
+        return None if mean is None else self._parameters(mean)
+
+    def _parameters(self, point: Any) -> list[Tensor]:
+        return self.problem.split(torch.as_tensor(point).to(self.problem.start))
+
+
+def measured(
+    method: Method, problem: Instance, point: Sequence[Tensor], evaluation: Any, measure: str
+) -> tuple[Tensor, Tensor]:
+    """Return the loss at a point, and the loss that the history keeps for it."""
+    loss = problem.loss_of(point, evaluation)
+    master = method.master() if measure == "master" else None
+    with torch.no_grad():
+        return loss, loss if master is None else problem.loss_of(master, evaluation)

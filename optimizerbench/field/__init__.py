@@ -1,0 +1,5 @@
+"""What can be run."""
+
+from optimizerbench.field.registry import check_keywords, fields, get_entry, why_skipped
+
+__all__ = ["check_keywords", "fields", "get_entry", "why_skipped"]

@@ -1,0 +1,140 @@
+"""The frozen types that pass between the layers."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+PROTOCOL_VERSION = 1
+"""Part of every key. It rises when the harness changes what a run computes."""
+
+Dtype = Literal["float32", "float64"]
+Measure = Literal["evaluated", "master"]
+Offset = Literal["scalar", "vector"]
+Status = Literal["completed", "diverged", "failed"]
+EngineName = Literal["eager", "compiled"]
+
+Setting = tuple[tuple[str, Any], ...]
+"""Constructor keywords, sorted by name. Make one with `as_setting`."""
+
+
+def as_setting(keywords: Mapping[str, Any]) -> Setting:
+    """Freeze keywords: lists become tuples and NumPy scalars Python ones."""
+    return tuple(sorted((name, _frozen(value)) for name, value in keywords.items()))
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | tuple | np.ndarray):
+        return tuple(map(_frozen, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def digest(*parts: Any) -> str:
+    """Hash JSON values and records, alike in every process. Only compared fields count."""
+    return hashlib.sha256(json.dumps(parts, default=_compared).encode()).hexdigest()[:24]
+
+
+def _compared(record: Any) -> list[Any]:
+    if not is_dataclass(record):
+        raise TypeError(f"{record!r} cannot be part of a key")
+    return [getattr(record, f.name) for f in fields(record) if f.compare]
+
+
+@dataclass(frozen=True)
+class Code:
+    """A class, function or module, known by what it says and not by where it lies."""
+
+    digest: str
+    origin: str = field(compare=False)
+    """`module:name`, or `module` alone."""
+    version: str = field(default="", compare=False)
+    """Library and release, such as `torch 2.13.0`; empty for a user's own code."""
+    modules: Mapping[str, tuple[str, str]] = field(default_factory=dict, compare=False, repr=False)
+    """A user's files, as module name to (path, text), so that workers need no shared disk."""
+    live: Any = field(default=None, compare=False, repr=False)
+    """The object itself, where no file holds it. It travels through cloudpickle."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """A function at one dimension, and how its instances are drawn."""
+
+    function: str
+    dim: int
+    code: Code
+    box: tuple[float, float] = (-10.0, 10.0)
+    offset: Offset = "scalar"
+
+    @property
+    def name(self) -> str:
+        return f"{self.function}-{self.dim if self.dim % 1000 else f'{self.dim // 1000}k'}"
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How an optimizer has to be driven."""
+
+    call: Literal["step", "closure", "step-closure", "fused-backward", "ask-tell"] = "step"
+    """`step-closure` is a backward pass, then `step(closure)`, as in SAM."""
+    gradient: Literal["first", "create-graph", "none"] = "first"
+    takes: Literal["params", "module", "module-and-params"] = "params"
+    matrix_flag: str = ""
+    """A parameter-group key that is true for matrices and false for the rest."""
+    keeps_grad: bool = False
+    """Its momentum lives in `.grad`, which must never be cleared."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An optimizer as the benchmark knows it. Its name has no bearing on its results."""
+
+    name: str = field(compare=False)
+    code: Code
+    protocol: Protocol = Protocol()
+    fixed: Setting = ()
+    """Keywords that every run gets. A `Code` among them stands for its class."""
+    defaults: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Every keyword that the constructor names, with its default (None if it has none)."""
+    space: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Changes to the search space, in the form of configs/space.toml."""
+    max_dim: int | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Every input of one run."""
+
+    entry: Entry
+    setting: Setting
+    task: Task
+    seed: int
+    steps: int = 1000
+    dtype: Dtype = "float32"
+    measure: Measure = "evaluated"
+
+    @property
+    def cell(self) -> tuple[Entry, Task, int, Dtype, Measure]:
+        """What runs must share to be computed together: all but the setting and the seed."""
+        return self.entry, self.task, self.steps, self.dtype, self.measure
+
+    @property
+    def key(self) -> str:
+        return digest(PROTOCOL_VERSION, self)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What one run gave, and what computed it."""
+
+    history: np.ndarray
+    """The loss of each of `steps` evaluations, +inf from a divergence or failure on."""
+    status: Status
+    engine: EngineName
+    device: str
+    message: str = ""
+    """What the optimizer raised, if it failed."""
+    why_eager: str = ""
+    """Why the compiled engine handed this run to the eager one."""

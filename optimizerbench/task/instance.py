@@ -1,0 +1,99 @@
+"""One seed of one task: its start, its offset and its loss."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optimizerbench import source
+from optimizerbench.records import Task, digest
+from optimizerbench.task.noise import Noise, fold
+
+_OFFSET_DEVIATION = {"scalar": 2.0, "vector": 20.0}
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A problem to minimise. `start` and `offset` are flat, whatever the parameters' shapes."""
+
+    start: Tensor
+    offset: Tensor
+    key: Tensor
+    """Seeds all of a run's noise."""
+    box: tuple[float, float]
+    shapes: tuple[tuple[int, ...], ...]
+    function: Callable[..., Tensor]
+    data: Mapping[str, Tensor]
+    noisy: bool
+
+    @property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        return self.offset + self.box[0], self.offset + self.box[1]
+
+    def loss(self, x: Tensor, evaluation: int = 0) -> Tensor:
+        """Return the differentiable loss of a flat vector. `evaluation` selects the noise."""
+        return self.loss_of(self.split(x), evaluation)
+
+    def loss_of(self, tensors: Sequence[Tensor], evaluation: Any) -> Tensor:
+        """Return the loss of parameters in the task's own shapes."""
+        offsets = self.split(self.offset) if self.offset.dim() else [self.offset] * len(tensors)
+        keywords: dict[str, Any] = dict(self.data)
+        if self.noisy:
+            keywords["noise"] = Noise(fold(self.key, evaluation), self.start.dtype)
+        return self.function(*(x - by for x, by in zip(tensors, offsets, strict=True)), **keywords)
+
+    def split(self, x: Tensor) -> list[Tensor]:
+        """View a flat vector as the task's parameters."""
+        if len(self.shapes) == 1:
+            return [x if x.shape == self.shapes[0] else x.view(self.shapes[0])]
+        parts = x.split([math.prod(shape) for shape in self.shapes])
+        return [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+
+def instance(task: Task, seed: int, dtype: str = "float32", device: str = "cpu") -> Instance:
+    """Draw an instance. The draw is made on the CPU in float64, so every run of a seed shares it."""
+    module = source.load(task.code)
+    rng = np.random.default_rng(seed)
+    offset = rng.normal(0.0, _OFFSET_DEVIATION[task.offset], _offset_shape(task))
+    offset = offset * getattr(module, "SHIFTED", True)
+    start = rng.uniform(*task.box, task.dim) + offset
+    place = functools.partial(torch.tensor, dtype=getattr(torch, dtype), device=device)
+    key = int(digest(task.function, task.dim, seed), 16) % 2**31
+    return Instance(
+        start=place(start),
+        offset=place(offset),
+        key=torch.tensor(key, device=device),
+        box=task.box,
+        shapes=shapes(task),
+        function=module.loss,
+        data=_data(task, dtype, device),
+        noisy="noise" in inspect.signature(module.loss).parameters,
+    )
+
+
+def shapes(task: Task) -> tuple[tuple[int, ...], ...]:
+    """Return the shapes of a task's parameters: one vector, unless its file says otherwise."""
+    module = source.load(task.code)
+    return (
+        tuple(map(tuple, module.shapes(task.dim))) if hasattr(module, "shapes") else ((task.dim,),)
+    )
+
+
+def _offset_shape(task: Task) -> tuple[int, ...]:
+    return (task.dim,) if task.offset == "vector" else ()
+
+
+@functools.lru_cache(maxsize=8)
+def _data(task: Task, dtype: str, device: str) -> dict[str, Tensor]:
+    module = source.load(task.code)
+    tensors = module.data(task.dim) if hasattr(module, "data") else {}
+    return {
+        name: tensor.to(device, getattr(torch, dtype) if tensor.is_floating_point() else None)
+        for name, tensor in tensors.items()
+    }

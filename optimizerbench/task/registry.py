@@ -1,0 +1,62 @@
+"""From the names that users type to tasks. Shipped files and a user's are loaded alike."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from optimizerbench import records, resources, source
+from optimizerbench.errors import InputError, unknown
+from optimizerbench.task.instance import Instance, instance
+
+MAX_DIM = 100_000_000
+_NAME = re.compile(r"(?P<function>.+?)(?:-(?P<count>\d+)(?P<unit>[kKmM]?))?")
+_UNITS = {"": 1, "k": 10**3, "m": 10**6}
+
+
+@dataclass(frozen=True)
+class Task(records.Task):
+    """A task that can draw its instances."""
+
+    def instance(self, seed: int = 0, dtype: str = "float32", device: str = "cpu") -> Instance:
+        return instance(self, seed, dtype, device)
+
+
+def functions() -> dict[str, Path]:
+    """Return the shipped functions' files by name."""
+    files = sorted(resources.shipped("tasks").glob("*.py"))
+    return {path.stem.replace("_", "-"): path for path in files}
+
+
+def get_task(
+    name: str,
+    box: tuple[float, float] | None = None,
+    offset: records.Offset = "scalar",
+    base: Path = Path(),
+) -> Task:
+    """Return the task named `FUNCTION-DIM` or `FILE.py-DIM`, with paths starting at `base`.
+
+    The dimension may be left out where the file sets `DIM`, and `box` where it sets `BOX`.
+    """
+    parts = _NAME.fullmatch(name.strip())
+    if parts is None:
+        raise InputError("a task's name is empty")
+    function, code = _function(parts["function"], base)
+    module = source.load(code)
+    if not callable(getattr(module, "loss", None)):
+        raise InputError(f"{module.__file__} defines no function named `loss`")
+    if parts["count"] is None and not hasattr(module, "DIM"):
+        raise InputError(f"task {name!r} needs a dimension, as in '{parts['function']}-10k'")
+    dim = int(parts["count"]) * _UNITS[parts["unit"].lower()] if parts["count"] else module.DIM
+    if not 1 <= dim <= MAX_DIM:
+        raise InputError(f"the dimension of task {name!r} must be from 1 to {MAX_DIM:,}")
+    low, high = box or getattr(module, "BOX", records.Task.box)
+    return Task(function, dim, code, (float(low), float(high)), offset)
+
+
+def _function(name: str, base: Path) -> tuple[str, records.Code]:
+    if name.endswith(".py"):
+        return Path(name).stem, source.describe(name, base)
+    shipped = functions()
+    if name.lower() not in shipped:
+        raise unknown("function", name, shipped)
+    return name.lower(), source.describe(str(shipped[name.lower()]))
