@@ -9,7 +9,10 @@ from typing import Any
 _PUBLIC = {
     "HarnessError": "errors",
     "InputError": "errors",
+    "average_ranks": "ranking",
     "get_task": "task",
+    "load": "results",
+    "run": "experiment",
 }
 __all__ = list(_PUBLIC)
 

@@ -121,8 +121,9 @@ class Run:
         return self.entry, self.task, self.steps, self.dtype, self.measure
 
     @property
-    def key(self) -> str:
-        return digest(PROTOCOL_VERSION, self)
+    def cell_key(self) -> str:
+        """With the setting and the seed, this is the run's key in the store."""
+        return digest(PROTOCOL_VERSION, self.cell)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,9 @@ from collections.abc import Sequence
 from optimizerbench.errors import HarnessError, InputError
 
 COMMANDS: list[str] = [
+    "run",
+    "rank",
+    "list",
 ]
 
 

@@ -1,0 +1,71 @@
+"""Who beats whom on each seed. Every rank and statistic derives from this one array."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+import numpy as np
+
+from optimizerbench.errors import InputError, unknown
+
+Aggregate = Literal["per-seed", "mean-history"]
+TIE_TOLERANCE = 1e-5
+_BLOCK = 2**18  # comparisons at a time, so that they are counted while still in the cache
+
+
+def beats(
+    histories: Sequence[np.ndarray] | np.ndarray,
+    tie_tolerance: float = TIE_TOLERANCE,
+    aggregate: Aggregate = "per-seed",
+) -> np.ndarray:
+    """Return bool [seeds, n, n], true at [s, a, b] where a beats b, from n arrays [seeds, steps].
+
+    `mean-history` compares once, so its first axis has length 1.
+    """
+    if not 0 <= tie_tolerance < 1:
+        raise InputError(f"tie_tolerance must be at least 0 and below 1, not {tie_tolerance}")
+    if aggregate not in get_args(Aggregate):
+        raise unknown("aggregate", aggregate, get_args(Aggregate))
+    if aggregate == "mean-history":
+        histories = [(_finite_or_inf(h) / np.float64(len(h))).sum(0)[None] for h in histories]
+    seeds, steps = histories[0].shape
+    dtype = np.float32 if all(h.dtype == np.float32 for h in histories) else np.float64
+    # Padding to whole 64-bit words is infinite, and so lower than nothing.
+    losses = np.full((len(histories), -(-steps // 64) * 64), np.inf, dtype)
+    won = np.empty((seeds, len(histories), len(histories)), bool)
+    for seed in range(seeds):
+        losses[:, :steps] = _finite_or_inf(np.array([h[seed] for h in histories]))
+        lower = _count_below(losses, _thresholds(losses, tie_tolerance))
+        won[seed] = lower > lower.T
+    return won
+
+
+def _finite_or_inf(losses: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(losses), losses, np.inf)
+
+
+def _thresholds(losses: np.ndarray, tolerance: float) -> np.ndarray:
+    """Return what another loss must be below, to be lower by over `tolerance` of the larger."""
+    with np.errstate(over="ignore", under="ignore"):
+        exact = losses * np.where(losses > 0, 1 - tolerance, 1 / (1 - tolerance))
+        rounded = exact.astype(losses.dtype)
+    if losses.dtype == np.float32:
+        # Rounded up, a float32 threshold decides every comparison as the float64 one does.
+        bits = rounded.view(np.int32)
+        bits += (rounded < exact) * np.sign(bits | 1)
+    return rounded
+
+
+def _count_below(losses: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Return [n, n]: at how many steps a's loss is below b's threshold."""
+    n, width = losses.shape
+    columns = min(n, max(1, _BLOCK // (8 * width)))
+    rows = max(1, _BLOCK // (columns * width))
+    words = np.empty((rows, n, width // 64), np.uint8)
+    counts = np.empty((n, n), np.int32)
+    for a in range(0, n, rows):
+        ours = losses[a : a + rows, None]
+        for b in range(0, n, columns):
+            packed = np.packbits(ours < thresholds[b : b + columns], axis=-1, bitorder="little")
+            np.bitwise_count(packed.view(np.uint64), out=words[: len(ours), b : b + columns])
+        np.einsum("abw->ab", words[: len(ours)], dtype=np.int32, out=counts[a : a + rows])
+    return counts

@@ -1,0 +1,195 @@
+"""A suite: what to run and by which protocol. docs/suites.md lists the keys."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from optimizerbench import resources
+from optimizerbench.errors import InputError, unknown
+from optimizerbench.ranking import TIE_TOLERANCE, Aggregate
+from optimizerbench.records import Dtype, Measure, Offset, digest
+
+FIRST_TUNING_SEED = 1_000_000
+_SEEDS_PER_REPEAT = 1000
+
+Count = Annotated[int, Field(strict=True, ge=1)]
+_Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise unknown("key", key, cls.model_fields)
+        return given
+
+
+class Tuning(_Table):
+    method: Literal["grid", "random", "tpe"] = "random"
+    budget: Count = 8
+    seeds: Annotated[Count, Field(le=_SEEDS_PER_REPEAT)] = 2
+    repeats: Count = 1
+
+    def seeds_of(self, repeat: int) -> range:
+        """Return a search's seeds. Asking for more of them keeps the ones that were run."""
+        first = FIRST_TUNING_SEED + repeat * _SEEDS_PER_REPEAT
+        return range(first, first + self.seeds)
+
+
+class Listing(_Table):
+    """One item of `optimizers`."""
+
+    optimizer: Any
+    """A known name, a field, `FILE.py:CLASS`, `MODULE:CLASS`, or from Python a class."""
+    name: Annotated[str, Field(min_length=1)] | None = None
+    fixed: dict[str, Any] = {}
+    space: dict[str, Any] = {}
+
+    @field_validator("optimizer")
+    @classmethod
+    def _name_or_class(cls, optimizer: Any) -> Any:
+        if not isinstance(optimizer, str) and not callable(optimizer):
+            raise ValueError(f"{optimizer!r} is neither a name nor a class")
+        return optimizer
+
+
+def _listing(item: Any) -> Any:
+    return item if isinstance(item, Mapping | Listing) else {"optimizer": item}
+
+
+class Suite(_Table):
+    description: str = ""
+    tasks: Annotated[list[str], Field(min_length=1), _Listed]
+    optimizers: Annotated[
+        list[Annotated[Listing, BeforeValidator(_listing)]], Field(min_length=1), _Listed
+    ]
+    seeds: Annotated[Count, Field(le=FIRST_TUNING_SEED)] = 100
+    steps: Count = 1000
+    box: tuple[FiniteFloat, FiniteFloat] | None = None
+    offset: Offset = "scalar"
+    dtype: Dtype = "float32"
+    measure: Measure = "evaluated"
+    tie_tolerance: Annotated[float, Field(ge=0, lt=1)] = TIE_TOLERANCE
+    aggregate: Aggregate = "per-seed"
+    max_dim: Count | None = None
+    tuning: Tuning = Tuning()
+    space: dict[str, Any] = {}
+
+    _base: Path = Path()
+    _as_written: list[Listing] | None = None
+
+    @field_validator("box")
+    @classmethod
+    def _ordered(cls, box: tuple[float, float] | None) -> tuple[float, float] | None:
+        if box and box[0] >= box[1]:
+            raise ValueError(f"the lower bound must be below the upper one, not {list(box)}")
+        return box
+
+    @property
+    def base(self) -> Path:
+        """Where relative paths start."""
+        return self._base
+
+    @property
+    def as_written(self) -> list[Listing]:
+        """The optimizers before any override."""
+        return self._as_written or self.optimizers
+
+    @property
+    def searches(self) -> int:
+        """The number of repeats that an evaluation seed uses."""
+        return min(self.tuning.repeats, self.seeds)
+
+    @property
+    def protocol(self) -> str:
+        """A digest of what cells must share to be ranked together."""
+        shared = self.steps, self.box, self.offset, self.dtype, self.measure
+        return digest(*shared, self.tie_tolerance, self.aggregate, self.tuning.model_dump())
+
+
+def built_in() -> dict[str, Path]:
+    return {p.stem: p for p in sorted((resources.shipped("configs") / "suites").glob("*.toml"))}
+
+
+def read_suite(source: str | Path | Mapping[str, Any] | Suite, **overrides: Any) -> Suite:
+    """Return a built-in suite, a TOML file's or a mapping's, with some keys replaced.
+
+    An override of None changes nothing, and `tuning` is merged key by key.
+    """
+    suite = source if isinstance(source, Suite) else _validated(*_keys(source))
+    given = {key: value for key, value in overrides.items() if value is not None}
+    if isinstance(given.get("tuning"), Mapping):
+        given["tuning"] = dict(suite.tuning) | dict(given["tuning"])
+    changed = _validated(dict(suite) | given, suite.base)
+    selected: dict[str, Any] = {}
+    if "tasks" in given:
+        listed = {Path(task).name.replace(".py", ""): task for task in suite.tasks}
+        selected["tasks"] = [listed.get(task) or _from_here(task) for task in changed.tasks]
+    if "optimizers" in given:
+        selected["optimizers"] = [_selected(item, suite) for item in changed.optimizers]
+    changed._as_written = suite.as_written
+    return changed.model_copy(update=selected)
+
+
+def _selected(item: Listing, suite: Suite) -> Listing:
+    """Return the suite's own listing of a bare name, which carries its keywords and space."""
+    if not isinstance(item.optimizer, str):
+        return item
+    for listed in reversed(suite.optimizers) if item.model_fields_set == {"optimizer"} else ():
+        target = getattr(listed.optimizer, "__name__", str(listed.optimizer))
+        name = listed.name or target.rpartition(":")[2]
+        if name.lower() == item.optimizer.lower():
+            return listed
+    return item.model_copy(update={"optimizer": _from_here(item.optimizer)})
+
+
+def _from_here(name: str) -> str:
+    """Make a path in an override start at the working directory, not at the suite's file."""
+    is_path = name.endswith(".py") or ".py:" in name or ".py-" in name
+    return str(Path(name).expanduser().absolute()) if is_path else name
+
+
+def _keys(source: str | Path | Mapping[str, Any]) -> tuple[Mapping[str, Any], Path]:
+    if isinstance(source, Mapping):
+        return source, Path()
+    shipped = built_in().get(str(source))
+    path = shipped or Path(source).expanduser()
+    if not path.is_file() and not path.suffix:
+        raise unknown("suite", str(source), built_in())
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig")), Path() if shipped else path.parent
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _validated(keys: Mapping[str, Any], base: Path) -> Suite:
+    try:
+        suite = Suite.model_validate(keys)
+    except ValidationError as error:
+        raise InputError("; ".join(map(_complaint, error.errors()))) from error
+    suite._base = base
+    return suite
+
+
+def _complaint(fault: Mapping[str, Any]) -> str:
+    where = ".".join(["suite", *map(str, fault["loc"])])
+    if fault["type"] == "value_error":
+        return f"{where}: {fault['ctx']['error']}"
+    given = "" if fault["type"] == "missing" else f" (got {fault['input']!r})"
+    return f"{where}: {fault['msg']}{given}"

@@ -1,0 +1,14 @@
+"""Which settings to try."""
+
+from optimizerbench.tuning.search import Proposals, propose, settings_offered
+from optimizerbench.tuning.space import Space, default_rules, is_value, space_of
+
+__all__ = [
+    "Proposals",
+    "Space",
+    "default_rules",
+    "is_value",
+    "propose",
+    "settings_offered",
+    "space_of",
+]
