@@ -12,5 +12,5 @@ def loss(z: Tensor) -> Tensor:
     centre = square == 0
     radius = torch.where(centre, 0, torch.where(centre, 1, square).sqrt())
     # mean cos 2πz - 1 and the two expm1 keep the loss's relative accuracy near the minimum.
-    ripple = -2 * (torch.sin(math.pi * z) ** 2).mean()
+    ripple = -2 * (torch.sin(math.pi * (z - z.detach().round())) ** 2).mean()
     return -20 * torch.expm1(-0.2 * radius) - math.e * torch.expm1(ripple)

@@ -8,5 +8,6 @@ from torch import Tensor
 
 def loss(z: Tensor) -> Tensor:
     # 10 - 10 cos 2πz, in a form that does not cancel near the minimum.
-    ripple = 20 * torch.sin(math.pi * z) ** 2
+    # Taking off the nearest integer is exact, and makes the sine both accurate and fast.
+    ripple = 20 * torch.sin(math.pi * (z - z.detach().round())) ** 2
     return (z * z + ripple).sum()

@@ -1,11 +1,6 @@
 """Histories from runs. No results are read or written here."""
 
-from optimizerbench.engine.dispatch import (
-    block_size,
-    choose_engine,
-    compute,
-    resolve_device,
-    why_not_compiled,
-)
+from optimizerbench.engine.compiled import block_size
+from optimizerbench.engine.dispatch import choose_engine, compute, resolve_device, why_not_compiled
 
 __all__ = ["block_size", "choose_engine", "compute", "resolve_device", "why_not_compiled"]

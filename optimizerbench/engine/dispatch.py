@@ -1,12 +1,20 @@
 """Choose a device and an engine, and compute runs on them."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator, Sequence
 
 import torch
 
+from optimizerbench.engine import compiled
 from optimizerbench.engine.eager import run_eagerly
+from optimizerbench.engine.replay import missing_compiler
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import EngineName, Result, Run
+
+_EAGER_STEP, _EAGER_COORDINATE, _COMPILING = 100e-6, 5e-9, 3.0
+"""Typical seconds. They are fixed, so that one plan always gets the same engine."""
 
 
 def resolve_device(device: str) -> str:
@@ -23,19 +31,50 @@ def resolve_device(device: str) -> str:
 
 def why_not_compiled(sample: Run) -> str:
     """Return what keeps a run from the compiled engine, or an empty string. Compiles nothing."""
-    return ""
+    if sample.entry.protocol.call == "ask-tell":
+        return "ask-and-tell optimizers are not recorded"
+    with _one_thread():
+        plan = compiled.schedule(sample)
+    return plan if isinstance(plan, str) else ""
 
 
 def choose_engine(engine: str, sample: Run, planned: int, device: str) -> tuple[EngineName, str]:
     """Settle `auto`, `compiled` or `eager` for a cell of `planned` runs; say why if it is eager."""
-    return "eager", ""
+    if engine not in ("auto", "compiled", "eager"):
+        raise unknown("engine", engine, ["auto", "compiled", "eager"])
+    if engine == "eager":
+        return "eager", "the eager engine was asked for"
+    eager_seconds = planned * sample.steps * (_EAGER_STEP + _EAGER_COORDINATE * sample.task.dim)
+    if engine == "auto" and eager_seconds < _COMPILING:
+        return "eager", "the work is too little to pay for compiling"
+    missing = missing_compiler(device)
+    reason = missing or why_not_compiled(sample)
+    if reason and engine == "compiled":
+        raise InputError(f"{sample.entry.name} cannot be compiled: {reason}")
+    if missing:
+        _say_once(f"{missing}, so everything runs eagerly, which is about ten times slower")
+    return "eager" if reason else "compiled", reason
 
 
-def block_size(sample: Run, device: str) -> int:
-    """Return how many runs are computed together. Fewer cost as much."""
-    return 1
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger("optimizerbench").warning(message)
 
 
 def compute(runs: Sequence[Run], engine: EngineName, device: str) -> list[Result]:
     """Compute runs of one cell, in this process and on one thread."""
-    return [run_eagerly(run, device) for run in runs]
+    with _one_thread(), torch.enable_grad():
+        if engine == "compiled":
+            return compiled.run_compiled(runs, device)
+        return [run_eagerly(run, device) for run in runs]
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """A sum rounds otherwise when it is split between threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -38,8 +38,8 @@ class Noise:
         """Draw from N(0, 1), by Box and Muller's method."""
         bits = self._bits(shape)
         radius = (-2 * self._unit(bits).log()).sqrt()
-        turn = (_stir(bits, 16) * 0x2C1B3C6D).to(self._dtype)
-        return radius * torch.sin(turn * (math.pi / 2**32))
+        turn = (_stir(bits, 16) * 0x2C1B3C6D).to(self._dtype) * 2**-32
+        return radius * torch.sin(math.pi * (turn - turn.round()))
 
     def integers(self, high: int, shape: Sequence[int]) -> Tensor:
         """Draw whole numbers from 0 to `high` - 1, such as the rows of a mini-batch."""

@@ -1,0 +1,117 @@
+"""The fast engine: recorded steps, replayed over blocks of runs."""
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from optimizerbench.engine.eager import run_eagerly, seeded, status
+from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
+from optimizerbench.engine.replay import Block, Uncompilable
+from optimizerbench.records import Result, Run
+from optimizerbench.task import instance
+
+_CPU_COORDINATES = 40_000
+"""Per block: a few vectors of this size stay in a core's L2 cache through all the steps."""
+_CPU_RUNS, _GPU_RUNS = 16, 128
+_GPU_VECTORS = 64
+"""Room that a run is given on a GPU, in vectors of its dimension."""
+
+
+def block_size(sample: Run, device: str) -> int:
+    """Return how many runs are computed together. Fewer cost as much.
+
+    It depends on the task and the device alone, so a run meets the same kernels in any company.
+    """
+    if device == "cpu":
+        fitting = min(_CPU_RUNS, _CPU_COORDINATES // sample.task.dim)
+    else:
+        need = _GPU_VECTORS * sample.task.dim * np.dtype(sample.dtype).itemsize
+        fitting = min(_GPU_RUNS, torch.cuda.get_device_properties(device).total_memory // need)
+    return 2 ** (max(fitting, 1).bit_length() - 1)
+
+
+def schedule(run: Run) -> Schedule | str:
+    """Return what a run will do, or the reason why that cannot be known."""
+    blank = Run(run.entry, (), run.task, 0, run.steps, run.dtype, run.measure)
+    try:
+        with seeded(0):
+            return _program(blank).schedule(run.setting)
+    except Untraceable as error:
+        return str(error)
+
+
+@functools.lru_cache(maxsize=4)
+def _program(blank: Run) -> Program:
+    return Program(blank)
+
+
+def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
+    """Compute runs of one cell. Those that a graph cannot follow exactly are computed eagerly."""
+    schedules: dict[str, Schedule | str] = {}
+    groups: dict[tuple[Trace, ...], list[tuple[int, np.ndarray]]] = collections.defaultdict(list)
+    results: dict[int, Result | str] = {}
+    for index, run in enumerate(runs):
+        # By its text, since 1 and 1.0 are equal keys and not the same setting.
+        if (name := repr(run.setting)) not in schedules:
+            schedules[name] = schedule(run)
+        if isinstance(plan := schedules[name], str):
+            results[index] = plan
+        else:
+            groups[plan.traces].append((index, plan.tape))
+    for traces, members in groups.items():
+        indices, tapes = zip(*members, strict=True)
+        found = _run_group([runs[index] for index in indices], tapes, traces, device)
+        results.update(zip(indices, found, strict=True))
+    return [
+        run_eagerly(run, device, result) if isinstance(result := results[index], str) else result
+        for index, run in enumerate(runs)
+    ]
+
+
+def _run_group(
+    runs: Sequence[Run], tapes: Sequence[np.ndarray], traces: tuple[Trace, ...], device: str
+) -> list[Result | str]:
+    size = block_size(runs[0], device)
+    while True:
+        try:
+            with torch.no_grad():
+                return list(_run_blocks(runs, tapes, traces, size, device))
+        except Uncompilable as error:
+            return [f"Inductor cannot compile its step: {error}"] * len(runs)
+        except torch.OutOfMemoryError as error:
+            if size == 1:
+                raise MemoryError(str(error)) from error
+            size //= 2
+
+
+def _run_blocks(
+    runs: Sequence[Run],
+    tapes: Sequence[np.ndarray],
+    traces: tuple[Trace, ...],
+    size: int,
+    device: str,
+) -> Iterator[Result | str]:
+    draw = functools.lru_cache(maxsize=8)(lambda seed: instance(runs[0].task, seed, runs[0].dtype))
+    block = Block(traces, draw(runs[0].seed), size, device)
+    spent = np.cumsum([0, *(len(trace.losses) for trace in traces)])
+    for start in range(0, len(runs), size):
+        # A short block is filled with copies of its last run.
+        members = [min(index, len(runs) - 1) for index in range(start, start + size)]
+        tape = np.stack([tapes[index] for index in members], axis=-1)
+        losses, faults = block.run([draw(runs[index].seed) for index in members], tape)
+        for run, raw, fault in zip(runs[start : start + size], losses, faults, strict=False):
+            finite = np.logical_and.accumulate(np.isfinite(raw[: run.steps]))
+            history = np.where(finite, raw[: run.steps], np.inf).astype(run.dtype)
+            first = fault.argmax()
+            # A fault counts unless the run had ended with that update's first loss.
+            if (
+                fault[first]
+                and spent[first] < run.steps - 1
+                and finite[spent[first]] | (first == 0)
+            ):
+                yield traces[first].why_fault
+            else:
+                yield Result(history, status(history), "compiled", device)

@@ -1,0 +1,194 @@
+"""Rewrites calls into torch that take a scalar or read a tensor, as calls on tensors alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves, tree_map
+
+from optimizerbench.engine.record.scalars import Path, Scalar, Untraceable, as_tensor, is_number
+
+_MAX_LISTED = 64
+_LEAVES_TORCH = {"numpy", "__array__", "__dlpack__", "__float__", "__int__", "__index__"}
+_TAKE_TENSORS = {
+    "add", "sub", "subtract", "rsub", "mul", "multiply", "div", "divide", "true_divide", "pow",
+    "radd", "rmul", "rdiv", "rtruediv", "rpow", "truediv", "floordiv", "mod", "remainder", "fmod",
+    "iadd", "isub", "imul", "idiv", "itruediv", "ipow", "xor", "and", "or", "copysign",
+    "lt", "le", "gt", "ge", "eq", "ne", "where", "fill", "masked_fill", "copy", "clamp_min", "clamp_max",
+}  # fmt: skip
+_FOREACH_NAMES = {"maximum": "clamp_min", "minimum": "clamp_max"}
+_DTYPES = {bool: torch.bool, int: torch.int64}
+
+
+def rewrite(path: Path, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Make the call in a form that the graph can follow."""
+    name = getattr(function, "__name__", "")
+    if name in _LEAVES_TORCH:
+        raise Untraceable(f"a tensor's value leaves torch through {name}")
+    if name in _READS:
+        return _READS[name](path, *args, **kwargs)
+    if name.startswith("_foreach_"):
+        return _each(path, name.removeprefix("_foreach_"), args, kwargs)
+    base = name.strip("_")
+    symbolic = any(type(leaf) is Scalar for leaf in tree_leaves((args, kwargs)))
+    if base in _FORMS and (symbolic or _reads_a_tensor(base, args, kwargs)):
+        in_place = name.endswith("_") and not name.endswith("__")
+        out = args[0] if in_place else kwargs.get("out")
+        result = _FORMS[base](*args, **{key: kwargs[key] for key in kwargs.keys() - {"out"}})
+        return result if out is None else out.copy_(result)
+    if symbolic and (base in _TAKE_TENSORS or name == "__setitem__"):
+        start = 2 if name == "__setitem__" else 0
+        operands = [*args[start:], *kwargs.values(), *args[:1]]
+        args = (*args[:start], *(_beside(arg, operands) for arg in args[start:]))
+        kwargs = {key: _beside(value, operands) for key, value in kwargs.items()}
+    if symbolic:
+        args, kwargs = map_aggregate((args, kwargs), _concrete)
+    return function(*args, **kwargs)
+
+
+def _concrete(value: Any) -> Any:
+    return value.concrete() if type(value) is Scalar else value
+
+
+def _reads_a_tensor(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Tell whether a tensor stands where torch wants a number, and would call `item()`."""
+    if name in ("clamp", "clip"):
+        bounds = [*args[1:], kwargs.get("min"), kwargs.get("max")]
+        return any(map(is_number, bounds)) and any(isinstance(b, Tensor) for b in bounds)
+    if name in ("full", "full_like", "new_full"):
+        return isinstance(kwargs.get("fill_value", args[-1]), Tensor)
+    if name in ("tensor", "as_tensor", "new_tensor"):
+        return isinstance(args[-1], list | tuple) and any(isinstance(v, Tensor) for v in args[-1])
+    return any(isinstance(kwargs.get(key), Tensor) for key in ("alpha", "value"))
+
+
+def _beside(value: Any, operands: Any) -> Any:
+    """Return a scalar as a tensor of the dtype in which torch would use it with these operands."""
+    if type(value) is not Scalar:
+        return value
+    dtypes = [operand.dtype for operand in operands if isinstance(operand, Tensor)]
+    floating = next((dtype for dtype in dtypes if dtype.is_floating_point), None)
+    if floating is not None:
+        return value.to(torch.promote_types(floating, torch.float32))
+    return value.to(_DTYPES.get(value.kind, torch.get_default_dtype()))
+
+
+def _times(factor: Any, operand: Any, like: Tensor) -> Any:
+    if isinstance(factor, Tensor):
+        factor = factor.reshape(()).to(torch.promote_types(like.dtype, torch.float32))
+    if not isinstance(operand, Tensor) and not isinstance(factor, Tensor):
+        return _beside(factor * operand, [like])
+    unit = type(factor) in (int, float) and factor == 1
+    return operand if unit else _beside(operand, [like]) * _beside(factor, [like])
+
+
+def _add(input: Tensor, *others: Any, other: Any = None, alpha: Any = 1, sign: int = 1) -> Tensor:
+    """`add(x, y, alpha=a)`, or `add(x, a, y)` as older optimizers write it."""
+    alpha, other = others if len(others) == 2 else (alpha, others[0] if others else other)
+    input = _beside(input, [other])
+    return (torch.add if sign > 0 else torch.sub)(input, _times(alpha, other, input))
+
+
+def _fused(operation: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def form(input: Tensor, *others: Any, value: Any = 1, **named: Tensor) -> Tensor:
+        *given, first, second = (*others, *(named[key] for key in sorted(named)))
+        return input + operation(_times(given[0] if given else value, first, input), second)
+
+    return form
+
+
+def _lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
+    """Step from the nearer end, as torch does, so that both ends are exact."""
+    if end.dtype != input.dtype:
+        raise RuntimeError("lerp needs equal dtypes")
+    far = abs(weight) >= 0.5
+    wide = torch.promote_types(input.dtype, torch.float32)
+    start, stop = input.to(wide), end.to(wide)
+    base = torch.where(far.to(torch.bool), stop, start)
+    return (base + (weight - far).to(wide) * (stop - start)).to(input.dtype)
+
+
+def _clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if min is not None:
+        input = input.clamp_min(_beside(min, [input]))
+    return input if max is None else input.clamp_max(_beside(max, [input]))
+
+
+def _tensor(data: Any, dtype: torch.dtype | None = None, **placement: Any) -> Tensor:
+    if isinstance(data, list | tuple):
+        return torch.stack([_tensor(item, dtype) for item in data])
+    if isinstance(data, Tensor):
+        return data.detach().reshape(()).to(dtype or data.dtype, copy=True)
+    natural = _DTYPES.get(data.__class__, torch.get_default_dtype())
+    return as_tensor(data, dtype or natural).clone()
+
+
+def _full(size: Any, fill_value: Any, dtype: torch.dtype | None = None, **placement: Any) -> Tensor:
+    return _tensor(fill_value, dtype).expand(map_aggregate(size, _concrete)).clone()
+
+
+def _like(form: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def call(like: Tensor, *args: Any, dtype: Any = None, **kwargs: Any) -> Tensor:
+        return form(*args, dtype=dtype or like.dtype, **kwargs)
+
+    return call
+
+
+def _each(path: Path, name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """Apply a `_foreach_` function to one tensor at a time."""
+    base, in_place = name.removesuffix("_"), "_" * name.endswith("_")
+    count = len(next(arg for arg in args if isinstance(arg, list | tuple)))
+    results = []
+    for index in range(count):
+        row = [arg[index] if isinstance(arg, list | tuple) else arg for arg in args]
+        named = {k: v[index] if isinstance(v, list | tuple) else v for k, v in kwargs.items()}
+        if base in ("addcmul", "addcdiv") and (len(row) == 4 or named):
+            value = row.pop() if len(row) == 4 else named.popitem()[1]
+            named["value"] = value[index] if isinstance(value, Tensor) and value.dim() else value
+        if base == "norm":
+            function = torch.linalg.vector_norm
+        elif base == "pow" and not in_place:
+            function = torch.pow
+        else:
+            function = getattr(Tensor, _FOREACH_NAMES.get(base, base) + in_place)
+        results.append(rewrite(path, function, row, named))
+    return results
+
+
+def _listed(path: Path, tensor: Tensor) -> Any:
+    if tensor.numel() > _MAX_LISTED:
+        raise Untraceable("a tensor's values leave torch through tolist")
+    return [_listed(path, row) for row in tensor] if tensor.dim() else Scalar.of(path, tensor)
+
+
+def _allclose(path: Path, *args: Any, **kwargs: Any) -> Scalar:
+    args, kwargs = tree_map(_concrete, (args, kwargs))
+    return Scalar.of(path, torch.isclose(*args, **kwargs).all())
+
+
+_READS: dict[str, Callable[..., Any]] = {
+    "item": Scalar.of,
+    "__bool__": lambda path, tensor: bool(Scalar.of(path, tensor)),
+    "is_nonzero": lambda path, tensor: Scalar.of(path, tensor != 0),
+    "tolist": _listed,
+    "allclose": _allclose,
+    "equal": lambda path, a, b: a.shape == b.shape and Scalar.of(path, (a == b).all()),
+}
+_FORMS: dict[str, Callable[..., Tensor]] = {
+    "add": _add,
+    "sub": lambda *args, **kwargs: _add(*args, **kwargs, sign=-1),
+    "addcmul": _fused(torch.mul),
+    "addcdiv": _fused(torch.div),
+    "lerp": _lerp,
+    "clamp": _clamp,
+    "clip": _clamp,
+    "tensor": _tensor,
+    "as_tensor": _tensor,
+    "scalar_tensor": _tensor,
+    "new_tensor": _like(_tensor),
+    "full": _full,
+    "new_full": _like(_full),
+    "full_like": lambda like, *args, **kwargs: _like(_full)(like, like.shape, *args, **kwargs),
+}

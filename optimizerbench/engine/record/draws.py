@@ -1,0 +1,120 @@
+"""Turns torch's random functions into keyed noise, so that each run has a stream of its own."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from optimizerbench.engine.record.scalars import as_tensor
+from optimizerbench.task.noise import Noise, fold
+
+_DEFAULT_SEED = torch.Generator().initial_seed() % 2**31
+
+
+class Stream(torch.Generator):
+    """Stands in for a generator. Its state is two plain numbers, which a recording can follow."""
+
+    def __new__(cls, device: Any = "cpu") -> "Stream":
+        return super().__new__(cls)
+
+    def __init__(self, device: Any = "cpu") -> None:
+        self.manual_seed(_DEFAULT_SEED)
+
+    def manual_seed(self, seed: Any) -> "Stream":
+        self.key, self.draws = seed, 0
+        return self
+
+    def initial_seed(self) -> Any:
+        return self.key
+
+    def get_state(self) -> Any:
+        return self.key, self.draws
+
+    def set_state(self, state: Any) -> "Stream":
+        self.key, self.draws = state
+        return self
+
+    def noise(self, dtype: torch.dtype) -> Noise:
+        key = self.key if isinstance(self.key, Tensor) else as_tensor(self.key, torch.int64)
+        self.draws += 1
+        # The second fold keeps this stream apart from the task's, which starts from the same key.
+        key = fold(fold(key, 0), as_tensor(self.draws, torch.int64))
+        return Noise(key, torch.promote_types(dtype, torch.float32))
+
+
+class _Draws(TorchFunctionMode):
+    def __init__(self, default: Stream) -> None:
+        super().__init__()
+        self.default = default
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        stream = kwargs.get("generator") or self.default
+        draw = _DRAWS.get(name.removesuffix("_like").removesuffix("_"))
+        if draw is None or type(stream) is not Stream:
+            return func(*args, **kwargs)
+        values = {key: value for key, value in kwargs.items() if key not in _NOT_VALUES}
+        like, args, values = _template(name, args, values)
+        dtype = kwargs.get("dtype") or (like.dtype if isinstance(like, Tensor) else None)
+        dtype = dtype or (torch.int64 if name == "randint" else torch.get_default_dtype())
+        shape = like.shape if isinstance(like, Tensor) else like
+        result = draw(stream.noise(dtype), shape, *args, **values).to(dtype)
+        out = like if name.endswith("_") else kwargs.get("out")
+        return result if out is None else out.copy_(result)
+
+
+def _template(name: str, args: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """Split off what gives the result its shape: a tensor or a size."""
+    if name.endswith(("_", "_like")) or (name == "bernoulli" and (len(args) > 1 or values)):
+        return args[0], args[1:], values
+    if "size" in values:
+        return values.pop("size"), args, values
+    if name in ("rand", "randn"):
+        return args[0] if args and isinstance(args[0], list | tuple) else args, (), values
+    if isinstance(args[-1] if args else None, list | tuple):
+        return args[-1], args[:-1], values
+    tensors = [value for value in (*args, *values.values()) if isinstance(value, Tensor)]
+    return torch.broadcast_tensors(*tensors)[0], args, values
+
+
+def _normal(noise: Noise, shape: Any, mean: Any = 0.0, std: Any = 1.0) -> Tensor:
+    if not (std >= 0).all() if isinstance(std, Tensor) else not std >= 0:
+        raise RuntimeError("a negative or NaN standard deviation")
+    return noise.normal(shape) * std + mean
+
+
+def _uniform(noise: Noise, shape: Any, low: Any = 0.0, to: Any = 1.0, **named: Any) -> Tensor:
+    low = named.get("from", low)
+    return noise.uniform(shape) * (to - low) + low
+
+
+def _randint(noise: Noise, shape: Any, *bounds: int, **named: int) -> Tensor:
+    *low, high = (*bounds, *(named[key] for key in ("low", "high") if key in named))
+    return noise.integers(high - sum(low), shape) + sum(low)
+
+
+def _bernoulli(noise: Noise, shape: Any, p: Any = 0.5) -> Tensor:
+    return noise.uniform(shape) < p
+
+
+_NOT_VALUES = {"generator", "dtype", "device", "layout", "memory_format", "requires_grad", "out"}
+_DRAWS: dict[str, Any] = {
+    "randn": lambda noise, shape: noise.normal(shape),
+    "rand": lambda noise, shape: noise.uniform(shape),
+    "normal": _normal,
+    "uniform": _uniform,
+    "randint": _randint,
+    "bernoulli": _bernoulli,
+}
+
+
+@contextlib.contextmanager
+def keyed_draws(default: Stream) -> Iterator[None]:
+    """Draw from `default` in place of the global generator, and make new generators streams."""
+    with _Draws(default), mock.patch.object(torch, "Generator", Stream):
+        yield

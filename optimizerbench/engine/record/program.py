@@ -1,0 +1,189 @@
+"""An optimizer on a task, as a machine of states and traces that grows as settings need it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx.node import map_aggregate
+
+from optimizerbench.engine import methods
+from optimizerbench.engine.record.draws import Stream
+from optimizerbench.engine.record.graph import Graph, Spec
+from optimizerbench.engine.record.host import HostCode
+from optimizerbench.engine.record.paths import Fork, Outcome, Path, Recording, Tree, explore, leaves
+from optimizerbench.engine.record.scalars import Scalar, Untraceable
+from optimizerbench.engine.record.snapshot import Snapshot, Surroundings
+from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
+from optimizerbench.records import Run, Setting
+from optimizerbench.task import Instance, instance
+
+MAX_TRACES = 128
+"""Per run. More mean that the optimizer's state keeps growing, or that a counter leaves torch."""
+
+GIVEN = ("start", "offset", "key")
+"""The tensors of an `Instance` that differ from run to run."""
+
+
+class Schedule(NamedTuple):
+    """What all runs of one setting do, known before they start."""
+
+    traces: tuple[Trace, ...]
+    """The constructor, then each update."""
+    tape: np.ndarray
+    """[trace, column]: the host numbers that each trace's graph takes."""
+
+
+@dataclasses.dataclass
+class _World:
+    """All that lasts from one step to the next."""
+
+    stream: Stream
+    method: Any = None
+    evaluations: Any = 0
+
+
+class Program:
+    """Serves every setting of one cell."""
+
+    def __init__(self, sample: Run) -> None:
+        self._run = sample
+        self.problem = instance(sample.task, 0, sample.dtype)
+        self._surroundings = Surroundings()
+        self._starts: dict[str, State] = {}
+        self._states: dict[Hashable, State] = {}
+
+    def schedule(self, setting: Setting) -> Schedule:
+        """Work out a setting's host numbers for a whole run. Raises `Untraceable`."""
+        numbers: Sequence[Any] = _floats(setting)
+        state = self._starts.setdefault(repr(_with_floats(setting, lambda: float)), State())
+        traces, tape, spent, recorded = [], [], 0, 0
+        while spent < self._run.steps:
+            try:
+                for trace in state.traces:
+                    if advanced := trace.advance(*numbers):
+                        break
+                else:
+                    if (recorded := recorded + 1) > MAX_TRACES:
+                        raise Untraceable(_ENDLESS)
+                    trace = self._record(state, numbers, setting)
+                    if not (advanced := trace.advance(*numbers)):
+                        raise Untraceable("a hyperparameter or a counter is NaN")
+                    state.traces.append(trace)
+            except (ArithmeticError, TypeError, ValueError) as error:
+                raise Untraceable(f"it raises {type(error).__name__}: {error}") from error
+            numbers, row = advanced
+            traces.append(trace)
+            tape.extend(row)
+            spent += len(trace.losses)
+            state = trace.after
+        if len(set(traces)) > MAX_TRACES:
+            raise Untraceable(_ENDLESS)
+        return Schedule(tuple(traces), _as_rows(tape, [len(trace.columns) for trace in traces]))
+
+    def _record(self, state: State, numbers: Sequence[Any], setting: Setting) -> Trace:
+        recording = Recording(Graph(), HostCode(), {}, self._surroundings)
+        names = [f"h{index}" for index in range(len(numbers))]
+
+        def scalars(path: Path) -> list[Scalar]:
+            kinds = state.host.values() if state.modes else [float] * len(numbers)
+            return [Scalar(path, *each) for each in zip(kinds, names, numbers, strict=True)]
+
+        steps = [functools.partial(self._update, state, mode, scalars) for mode in state.modes]
+        steps = steps or [functools.partial(self._construct, setting, scalars)]
+        with torch.compiler.set_stance("force_eager"), torch.enable_grad():
+            trees = [explore(recording, step) for step in steps]
+            again = Path(recording, []).follow(steps[0])
+        self._surroundings.check()
+        _require_same(next(leaves(trees[0])), again)
+        trace = join(
+            _by_mode(recording.graph, trees), recording, state if state.modes else None, names
+        )
+        if state.modes and not trace.losses:
+            raise Untraceable("its update evaluates no loss")
+        trace.after = self._states.setdefault(trace.after.key, trace.after)
+        return trace
+
+    def _given_problem(self, path: Path) -> Instance:
+        specs = {name: Spec.of(getattr(self.problem, name)) for name in GIVEN}
+        given = {name: path.given(("given", name), spec) for name, spec in specs.items()}
+        return dataclasses.replace(self.problem, **given)
+
+    def _construct(self, setting: Setting, scalars: Callable[[Path], Any], path: Path) -> Any:
+        problem, world = self._given_problem(path), _World(Stream())
+        symbolic = _with_floats(setting, functools.partial(next, iter(scalars(path))))
+        world.stream.manual_seed(problem.key)
+
+        def action() -> _World:
+            world.method = methods.build(self._run.entry, dict(symbolic), problem)
+            return world
+
+        return world.stream, action
+
+    def _update(
+        self, state: State, mode: Snapshot, scalars: Callable[[Path], Any], path: Path
+    ) -> Any:
+        problem = self._given_problem(path)
+        numbers = state.constants | dict(zip(state.host, scalars(path), strict=True))
+        for place, kind in state.data.items():
+            slot = data_slot(place, kind)
+            numbers[place] = Scalar(path, kind, tensor=path.given(("slot", slot), slot.spec))
+        world = mode.restore(numbers)
+        for place, tensor in mode.tensors.items():
+            slot = Slot(place, Spec.of(tensor))
+            path.tracker.bind(tensor, path.graph.input(("slot", slot), slot.spec))
+
+        def evaluate(point: Sequence[Tensor]) -> Tensor:
+            args = (world.method, problem, point, world.evaluations, self._run.measure)
+            world.evaluations += 1
+            return path.evaluate(lambda: methods.measured(*args))
+
+        def action() -> _World:
+            world.method.update(evaluate)
+            return world
+
+        return world.stream, action
+
+
+_ENDLESS = "its steps do not repeat: its state keeps growing, or a counter leaves torch"
+
+
+def _floats(setting: Setting) -> list[float]:
+    found: list[Any] = []
+    map_aggregate(setting, found.append)
+    return [value for value in found if type(value) is float]
+
+
+def _with_floats(setting: Setting, replacement: Callable[[], Any]) -> Any:
+    return map_aggregate(setting, lambda value: replacement() if type(value) is float else value)
+
+
+def _by_mode(graph: Graph, trees: list[Tree]) -> Tree:
+    """Put the modes' trees under branches on the slot that holds the mode."""
+    graph.stage = 2
+    tree = trees[0]
+    for index, other in enumerate(trees[1:], start=1):
+        mode = graph.input(("slot", MODE), MODE.spec)
+        condition = graph.call(torch.ops.aten.eq.Scalar, (mode, index), {}, Spec((), torch.bool))
+        tree = Fork(condition, other, tree)
+    return tree
+
+
+def _require_same(first: Outcome | str, again: Outcome | str) -> None:
+    """A step that reads a clock, or any other hidden source, gives another graph the second time."""
+    if isinstance(first, Outcome) and isinstance(again, Outcome):
+        if list(first.tensors.values()) != list(again.tensors.values()):
+            raise Untraceable("the same step gives two different results")
+
+
+def _as_rows(flat: list[Any], widths: list[int]) -> np.ndarray:
+    """Lay rows of different widths side by side. What lies past a row's end is never read."""
+    starts = np.cumsum(widths) - widths
+    try:
+        values = np.array([*flat, 0.0], dtype=np.float64)
+    except (TypeError, OverflowError) as error:
+        raise Untraceable("a number that it computes is not a float") from error
+    return values.take(starts[:, None] + np.arange(max(1, *widths)), mode="clip")

@@ -1,0 +1,222 @@
+"""Takes an optimizer apart into its structure and its values, and puts it together again."""
+
+import enum
+import functools
+import inspect
+import logging
+import types
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.node import map_aggregate
+
+from optimizerbench.engine.record.graph import Spec
+from optimizerbench.engine.record.scalars import Scalar, Untraceable, is_number, is_optimizers
+from optimizerbench.engine.record.tensors import layout, storage
+
+_INERT = (
+    type(None), bool, str, bytes, range, enum.Enum, type, types.ModuleType, weakref.ref,
+    types.BuiltinFunctionType, torch.dtype, torch.device, torch.Size, logging.Logger,
+)  # fmt: skip
+
+_Build = Callable[[Mapping[str, Any]], Any]
+
+
+class Snapshot:
+    """Everything reachable from a root. Numbers and tensors are known by their place in it.
+
+    Two snapshots with equal `structure` differ only in those values. With `strict`, an object whose
+    state cannot be seen is refused; without, its `repr` stands for it and classes are entered.
+    """
+
+    def __init__(self, root: Any, strict: bool = True) -> None:
+        self.numbers: dict[str, Any] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self._strict = strict
+        self._shape: list[Hashable] = []
+        self._places: dict[int, tuple[str, Any]] = {}
+        self._storages: dict[int, str] = {}
+        self._build = self._walk(root, "")
+        self.structure = tuple(self._shape)
+
+    def restore(self, numbers: Mapping[str, Any]) -> Any:
+        """Refill the same objects as they were, with the given numbers, and return the root."""
+        return self._build(numbers)
+
+    def _walk(self, value: Any, place: str) -> _Build:
+        if type(value) is Scalar or (is_number(value) and not isinstance(value, _INERT)):
+            self.numbers[place] = value
+            self._shape.append((place, "number"))
+            return lambda numbers: numbers[place]
+        if isinstance(value, _INERT) and not self._enters(value):
+            self._shape.append((place, value))
+            return lambda numbers: value
+        if isinstance(value, tuple):
+            self._shape.append((place, type(value), len(value)))
+            items = self._walk_all(enumerate(value), place)
+            make = getattr(value, "_make", type(value))
+            return lambda numbers: make(build(numbers) for _, build in items)
+        if id(value) in self._places:
+            self._shape.append((place, "same as", self._places[id(value)][0]))
+            return lambda numbers: value
+        self._places[id(value)] = place, value
+        self._shape.append((place, type(value)))
+        refills = list(self._contents(value, place))
+
+        def build(numbers: Mapping[str, Any]) -> Any:
+            for refill, items in refills:
+                refill([(key, item(numbers)) for key, item in items])
+            return value
+
+        return build
+
+    def _enters(self, value: Any) -> bool:
+        return not self._strict and isinstance(value, type) and is_optimizers(value.__module__)
+
+    def _walk_all(self, items: Iterable[tuple[Any, Any]], place: str) -> list[tuple[Any, _Build]]:
+        return [
+            (key, self._walk(item, f"{place}/{self._label(key, index)}"))
+            for index, (key, item) in enumerate(list(items))
+        ]
+
+    def _label(self, key: Any, index: int) -> str:
+        if isinstance(key, Tensor):
+            return f"<{self._places.get(id(key), (index,))[0]}>"
+        return repr(key)
+
+    def _contents(self, value: Any, place: str) -> Iterable[tuple[Callable[[Any], None], Any]]:
+        """Yield each way in which an object holds others: how to refill it, and with what."""
+        attributes: dict[str, Any] = {}
+        if isinstance(value, dict):
+            items = [(map_aggregate(key, _plain), item) for key, item in value.items()]
+            yield functools.partial(_refill, value), self._walk_all(items, place)
+        elif isinstance(value, list | deque | set):
+            yield functools.partial(_refill, value), self._walk_all(enumerate(value), place)
+        elif isinstance(value, Tensor):
+            self._note_tensor(value, place)
+            yield functools.partial(_reset_data, value, value.data), []
+            attributes = {"grad": value.grad} if value.is_leaf else {}
+        elif isinstance(value, type):
+            members = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc"))}
+            attributes = {k: v for k, v in members.items() if not hasattr(v, "__get__")}
+            yield lambda items: None, self._walk_all(_mutable_defaults(value), f"{place}()")
+        elif isinstance(value, types.FunctionType):
+            self._shape.append(value.__code__)
+            attributes = _picked(value, "__closure__", "__defaults__", "__kwdefaults__")
+        elif isinstance(value, types.CellType | types.MethodType | functools.partial):
+            attributes = _picked(value, "cell_contents", "__self__", "func", "args", "keywords")
+        elif not hasattr(value, "__dict__") or type(value) is torch.Generator:
+            if self._strict:
+                raise Untraceable(f"its state holds a {type(value).__name__}, which is opaque")
+            self._shape.append(repr(value))
+        yield functools.partial(_reset_attributes, value), self._walk_all(attributes.items(), place)
+        if isinstance(getattr(value, "__dict__", None), dict) and self._owns_attributes(value):
+            yield (
+                functools.partial(_refill, vars(value)),
+                self._walk_all(vars(value).items(), f"{place}."),
+            )
+
+    def _owns_attributes(self, value: Any) -> bool:
+        return self._strict or is_optimizers(getattr(value, "__module__", None) or "")
+
+    def _note_tensor(self, tensor: Tensor, place: str) -> None:
+        if tensor.layout != torch.strided:
+            raise Untraceable("its state holds a sparse tensor")
+        first = self._storages.setdefault(storage(tensor), place)
+        self._shape.append((Spec.of(tensor), first, tensor.requires_grad))
+        if first == place:
+            self.tensors[place] = tensor.data
+        elif self._strict and layout(tensor) != layout(self.tensors[first]):
+            raise Untraceable("its state holds different parts of one tensor")
+
+
+def _unbound(member: Any) -> Any:
+    return member.__func__ if isinstance(member, staticmethod | classmethod) else member
+
+
+def _plain(key: Any) -> Any:
+    return key.concrete() if type(key) is Scalar else key
+
+
+def _mutable_defaults(cls: type) -> list[tuple[int, Any]]:
+    methods = [
+        inspect.unwrap(member) for member in vars(cls).values() if inspect.isfunction(member)
+    ]
+    defaults = [
+        value for method in methods for value in getattr(method, "__defaults__", None) or ()
+    ]
+    return list(enumerate(value for value in defaults if isinstance(value, list | dict | set)))
+
+
+def _picked(value: Any, *names: str) -> dict[str, Any]:
+    found = {}
+    for name in names:
+        try:
+            found[name] = getattr(value, name)
+        except (AttributeError, ValueError):  # An empty cell raises ValueError.
+            continue
+    return found
+
+
+def _refill(container: Any, items: list[tuple[Any, Any]]) -> None:
+    container.clear()
+    fill = container.update if isinstance(container, dict | set) else container.extend
+    fill(dict(items) if isinstance(container, dict) else [item for _, item in items])
+
+
+def _reset_data(tensor: Tensor, data: Tensor, items: Any) -> None:
+    if tensor.is_leaf:
+        tensor.data = data.data
+
+
+def _reset_attributes(owner: Any, items: list[tuple[str, Any]]) -> None:
+    for name, item in items:
+        if isinstance(owner, Tensor | types.CellType) or name == "__defaults__":
+            setattr(owner, name, item)
+        elif isinstance(owner, type) and vars(owner).get(name) is not item:
+            setattr(owner, name, item)
+
+
+class Surroundings:
+    """Watches the globals, classes and closures that recorded code can reach outside its state."""
+
+    def __init__(self) -> None:
+        self._watched: dict[tuple[int, str], tuple[dict[str, Any], Snapshot]] = {}
+
+    def watch(self, frame: types.FrameType, names: set[str]) -> None:
+        namespace = frame.f_globals
+        for name in names & namespace.keys():
+            self._watch(namespace, name)
+        for owner in type(frame.f_locals.get("self")).__mro__:
+            self._watch({"": owner}, "", owner)
+
+    def _watch(self, namespace: dict[str, Any], name: str, owner: Any = None) -> None:
+        key = id(owner or namespace), name
+        if key not in self._watched:
+            self._watched[key] = namespace, Snapshot(namespace[name], strict=False)
+
+    def forget(self) -> None:
+        """Empty the caches of memoised functions, which may hold one pass's scalars."""
+        for (_, name), (namespace, _) in self._watched.items():
+            value = namespace.get(name)
+            for member in vars(value).values() if isinstance(value, type) else [value]:
+                if hasattr(type(memo := _unbound(member)), "cache_clear"):
+                    memo.cache_clear()
+
+    def check(self) -> None:
+        """Undo any change, and refuse it: a graph would repeat the values that it saw."""
+        changed = []
+        for (_, name), (namespace, before) in self._watched.items():
+            if name not in namespace:
+                continue
+            after = Snapshot(namespace[name], strict=False)
+            same = after.structure == before.structure
+            if not same or any(after.numbers[k] is not v for k, v in before.numbers.items()):
+                namespace[name] = before.restore(before.numbers)
+                changed.append(name or namespace[name].__name__)
+        if changed:
+            raise Untraceable(f"it keeps state outside the optimizer, in {changed[0]}")

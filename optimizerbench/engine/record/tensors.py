@@ -1,0 +1,213 @@
+"""Follows tensors through ATen: in-place operations and views become a functional graph."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_aggregate
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from optimizerbench.engine.record.graph import Graph, Spec
+from optimizerbench.engine.record.scalars import Untraceable
+
+aten = torch.ops.aten
+_COPIES = {"clone", "detach", "alias", "lift_fresh", "lift_fresh_copy"}
+_RESHAPES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"}
+_SCATTERS = {
+    name: getattr(aten, f"{name}_scatter").default for name in ("slice", "select", "diagonal")
+}
+_FILLS = {"empty": 0, "empty_strided": 0, "zero": 0, "zeros": 0, "ones": 1}
+_UNKNOWABLE = {
+    torch.Tag.dynamic_output_shape: "gives a shape that depends on the data",
+    torch.Tag.data_dependent_output: "reads a tensor's value",
+    torch.Tag.nondeterministic_seeded: "draws random numbers in a way that is not recorded",
+}
+
+
+def storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def layout(tensor: Tensor) -> tuple[Any, ...]:
+    """Return what two tensors on one storage share if one is a reshape of the other."""
+    order = tensor.numel() if tensor.is_contiguous() else (tensor.shape, tensor.stride())
+    return tensor.storage_offset(), tensor.dtype, order
+
+
+class _View(NamedTuple):
+    tensor: Tensor
+    parent: Tensor
+    op: Any
+    args: tuple[Any, ...]
+    part: int | None
+
+
+class Tracker(TorchDispatchMode):
+    """Keeps the node that each storage holds now. A view is read by applying its op again."""
+
+    def __init__(self, graph: Graph, constants: dict[int, Tensor]) -> None:
+        super().__init__()
+        self.graph, self.constants = graph, constants
+        self._held: dict[int, tuple[Any, Node, Any]] = {}
+        self._views: dict[int, _View] = {}
+
+    def bind(self, tensor: Tensor, node: Node) -> None:
+        # Holding the storage keeps its address from being used again.
+        self._held[storage(tensor)] = layout(tensor), node, tensor.untyped_storage()
+
+    def read(self, tensor: Tensor) -> Node:
+        if tensor.layout != torch.strided or tensor.is_complex():
+            raise Untraceable("a sparse or complex tensor is used")
+        held = self._held.get(storage(tensor))
+        if held and held[0] == layout(tensor):
+            return self.graph.reshape(held[1], tuple(tensor.shape))
+        view = self._view_of(tensor)
+        if view is not None:
+            return self._view_again(view)
+        if held:
+            raise Untraceable("tensors share memory in a way that is not recorded")
+        self.constants[id(tensor)] = tensor
+        return self.graph.input(("constant", id(tensor)), Spec.of(tensor))
+
+    def _view_of(self, tensor: Tensor) -> _View | None:
+        view = self._views.get(id(tensor))
+        return view if view and storage(view.parent) == storage(tensor) else None
+
+    def _view_again(self, view: _View) -> Node:
+        parent, spec = self.read(view.parent), Spec.of(view.tensor)
+        if _name(view.op) in _COPIES | _RESHAPES and spec.dtype == view.parent.dtype:
+            return self.graph.reshape(parent, spec.shape)
+        if view.part is None:
+            return self.graph.call(view.op, (parent, *view.args), {}, spec)
+        parts = self.graph.call(view.op, (parent, *view.args), {}, None)
+        return self.graph.item(parts, view.part, spec)
+
+    def _write(self, tensor: Tensor, node: Node) -> None:
+        held, view = self._held.get(storage(tensor)), self._view_of(tensor)
+        if held is None:
+            raise Untraceable("a tensor outside the optimizer's state is changed")
+        if held[0] == layout(tensor):
+            return self.bind(tensor, node)
+        if view is None:
+            raise Untraceable("tensors share memory in a way that is not recorded")
+        name, spec = _name(view.op), Spec.of(view.parent)
+        if name in _COPIES | _RESHAPES:
+            whole = self.graph.reshape(node, spec.shape)
+        elif name in ("t", "transpose"):
+            whole = self.graph.call(view.op, (node, *view.args), {}, spec)
+        elif name in _SCATTERS:
+            args = (self.read(view.parent), node, *view.args)
+            whole = self.graph.call(_SCATTERS[name], args, {}, spec)
+        else:
+            raise Untraceable(f"a tensor is changed through {view.op}")
+        return self._write(view.parent, whole)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self._dispatch(op, args, kwargs or {})
+
+    def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = _name(op)
+        if op.namespace == "profiler" or name in ("promote_types", "is_same_size"):
+            return op(*args, **kwargs)
+        _refuse_unknowable(op, args)
+        if name == "lift_fresh":
+            return self._literal(args[0])
+        if name == "dot":  # Batched, it would be a matrix product, which nothing fuses with.
+            return self._dispatch(aten.sum.default, (self._compute(aten.mul.Tensor, args, {}),), {})
+        if op._schema.is_mutable:
+            return self._mutate(op, args, kwargs)
+        return self._compute(op, args, kwargs)
+
+    def _literal(self, tensor: Tensor) -> Tensor:
+        spec = Spec.of(tensor)
+        node = self.graph.full(tensor.item(), spec) if tensor.numel() == 1 else None
+        self.bind(tensor, node or self.read(tensor.clone()))
+        return tensor
+
+    def _compute(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        several = not isinstance(result, Tensor)
+        results = list(result or ()) if isinstance(result, list | tuple | None) else [result]
+        if not results or not all(isinstance(each, Tensor) for each in results):
+            raise Untraceable(f"{op} gives something other than tensors")
+        if op.is_view or _name(op) == "_unsafe_view":
+            for part, each in enumerate(results):
+                view = _View(each, args[0], op, args[1:], part if several else None)
+                self._views[id(each)] = view
+        elif several:
+            parts = self.graph.call(op, *self._read_all((args, kwargs)), None)
+            for part, each in enumerate(results):
+                self.bind(each, self.graph.item(parts, part, Spec.of(each)))
+        else:
+            self.bind(result, self._node(op, args, kwargs, Spec.of(result)))
+        return result
+
+    def _node(self, op: Any, args: Any, kwargs: dict[str, Any], spec: Spec) -> Node:
+        name = _name(op).removeprefix("new_").removesuffix("_like")
+        if name in _COPIES or name == "_to_copy":
+            return self.graph.convert(self.read(args[0]), spec)
+        if name in ("copy", "fill") and isinstance(args[1], Tensor):
+            return self.graph.convert(self.read(args[1]), spec)
+        if name in _FILLS or name in ("full", "fill", "scalar_tensor"):
+            return self.graph.full(_FILLS[name] if name in _FILLS else args[-1], spec)
+        return self.graph.call(op, *self._read_all((args, kwargs)), spec)
+
+    def _read_all(self, values: Any) -> Any:
+        return map_aggregate(values, lambda v: self.read(v) if isinstance(v, Tensor) else v)
+
+    def _mutate(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        target = kwargs.get("out", args[0] if args else None)
+        rest = {key: value for key, value in kwargs.items() if key != "out"}
+        pure = _pure_twin(op)
+        if pure is None or not isinstance(target, Tensor):
+            raise Untraceable(f"{op} changes its arguments in a way that is not recorded")
+        reshapes = torch.Tag.inplace_view in op.tags
+        if reshapes and _name(pure) not in _COPIES | _RESHAPES:
+            raise Untraceable(f"{op} changes a tensor's layout")
+        node = None if reshapes else self.read(self._compute(pure, args, rest))
+        fresh = target.numel() == 0
+        result = op(*args, **kwargs)
+        if node is not None:
+            (self.bind if fresh else self._write)(target, self.graph.convert(node, Spec.of(target)))
+        return result
+
+
+def untracked(make: Callable[[], Any]) -> Any:
+    """Call a function with recording switched off."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        return make()
+
+
+def _name(op: Any) -> str:
+    return op.overloadpacket.__name__
+
+
+def _pure_twin(op: Any) -> Any:
+    """Return the overload that takes the same arguments and returns a new tensor."""
+
+    def signature(overload: Any) -> list[str]:
+        return [str(arg.type) for arg in overload._schema.arguments if not arg.is_out]
+
+    name = _name(op)
+    pure_name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(aten, pure_name, None)
+    twins = (getattr(packet, overload) for overload in packet.overloads()) if packet else ()
+    return next(
+        (t for t in twins if not t._schema.is_mutable and signature(t) == signature(op)), None
+    )
+
+
+def _refuse_unknowable(op: Any, args: Any) -> None:
+    if _name(op) == "index":
+        masked = any(index is not None and index.dtype == torch.bool for index in args[1])
+        if not masked:
+            return
+    for tag in _UNKNOWABLE.keys() & op.tags:
+        raise Untraceable(f"{op} {_UNKNOWABLE[tag]}")
+    if op.namespace != "aten" or _name(op).startswith("as_strided"):
+        raise Untraceable(f"{op} is not recorded")
+    if "linalg_" in _name(op) and _name(op) != "linalg_vector_norm":
+        raise Untraceable(f"{op} can fail on one run's data, and would take its batch along")

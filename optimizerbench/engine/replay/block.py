@@ -1,0 +1,182 @@
+"""The buffers of a block of runs, and the loop that steps them."""
+
+import collections
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optimizerbench.engine.record import Trace
+from optimizerbench.engine.record.graph import Spec
+from optimizerbench.engine.record.program import GIVEN
+from optimizerbench.engine.record.trace import Slot
+from optimizerbench.engine.replay import inductor, kernels
+from optimizerbench.engine.replay.stages import Address, Layout, Stage, lay_out
+from optimizerbench.task import Instance
+
+CHUNK = 60
+"""Steps between two looks at the runs. Its many divisors let periodic steps repeat by the chunk."""
+
+_ROW_ALIGNMENT = 16
+"""Triton takes every argument to start on a multiple of 16 bytes."""
+
+_Calls = list[tuple[kernels.Kernel, list[Tensor]]]
+
+
+class Block:
+    """Steps `size` runs that follow the same traces. Its buffers serve one block after another."""
+
+    def __init__(self, traces: Sequence[Trace], problem: Instance, size: int, device: str) -> None:
+        self.size, self._device, self._traces = size, device, traces
+        self._layouts = {
+            trace: lay_out(trace, problem.start.dtype, device) for trace in set(traces)
+        }
+        self._kernels = self._make_kernels()
+        self._given = {name: self._new(Spec.of(getattr(problem, name))) for name in GIVEN}
+        self._pool: dict[Spec, list[Tensor]] = collections.defaultdict(list)
+        self._fixed: dict[Hashable, Tensor] = {}
+        self._tapes: dict[torch.dtype, Tensor] = {}
+        self._out = self._rows(1 + max(len(t.losses) for t in traces), problem.start.dtype)
+        self._chunks = self._make_chunks()
+
+    def run(self, problems: Sequence[Instance], tape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the losses [run, evaluation] and the fault flags [run, trace] of `size` runs.
+
+        `tape` is [trace, column, run]. Losses after all runs have diverged are +inf.
+        """
+        for name, buffer in self._given.items():
+            buffer.copy_(torch.stack([getattr(problem, name) for problem in problems]))
+        numbers = torch.from_numpy(tape).to(self._device)
+        out = self._out.new_full((len(self._traces), *self._out.shape[1:]), torch.inf)
+        for start, chunk in zip(range(0, len(self._traces), CHUNK), self._chunks, strict=True):
+            rows = slice(start, start + CHUNK)
+            count = len(numbers[rows])
+            for buffer in self._tapes.values():
+                buffer[:count].copy_(numbers[rows])
+            self._out.zero_()
+            chunk()
+            out[rows] = self._out[:count]
+            # Looking would make a GPU wait, and it has the width to spare.
+            if self._device == "cpu" and not out[rows].isfinite().all(0).all(0).any():
+                break
+        result = out.cpu().numpy()
+        counts = np.array([len(trace.losses) for trace in self._traces])
+        losses = result[:, 1:][np.arange(result.shape[1] - 1) < counts[:, None]]
+        return losses.T, result[:, 0].T == 1
+
+    def _make_kernels(self) -> dict[str, kernels.Kernel]:
+        """Compile the stages that run often. That follows from the traces, not from the batch."""
+        stages, counts = {}, collections.Counter[str]()
+        for trace, count in collections.Counter(self._traces).items():
+            for stage in self._layouts[trace].stages:
+                stages[stage.key] = stage
+                counts[stage.key] += count
+        often = max(6, len(self._traces) // 50)
+        return {
+            key: inductor.compiled(stage, self.size, self._device)
+            if counts[key] >= often
+            else kernels.interpreted(stage, self._device)
+            for key, stage in stages.items()
+        }
+
+    def _make_chunks(self) -> list[Callable[[], None]]:
+        """Bind every call to its buffers. Chunks that make the same calls are one object."""
+        known: dict[Hashable, tuple[Callable[[], None], dict[Slot, Tensor]]] = {}
+        slots: dict[Slot, Tensor] = {}
+        chunks = []
+        for start in range(0, len(self._traces), CHUNK):
+            traces = self._traces[start : start + CHUNK]
+            key = tuple(traces), tuple((slot, id(buffer)) for slot, buffer in slots.items())
+            if key not in known:
+                calls: _Calls = []
+                for row, trace in enumerate(traces):
+                    slots = self._bind(trace, row, slots, calls)
+                known[key] = _runner(calls, self._device), slots
+            chunk, slots = known[key]
+            chunks.append(chunk)
+        return chunks
+
+    def _bind(self, trace: Trace, row: int, slots: dict[Slot, Tensor], calls: _Calls) -> Any:
+        """Append one step's calls, and return the buffer of each slot after it."""
+        layout: Layout = self._layouts[trace]
+        after: dict[Slot, Tensor] = {}
+        for slot, old in layout.inherits.items():
+            busy = [*slots.values(), *after.values()]
+            after[slot] = slots[old] if old else self._spare(slot.spec, busy)
+
+        def buffer(address: Address, spec: Spec) -> Tensor:
+            match address:
+                case ("slot", slot):
+                    return slots[slot]
+                case ("new", slot):
+                    return after[slot]
+                case ("given", name):
+                    return self._given[name]
+                case ("host", name, dtype):
+                    return self._tape(dtype)[row, trace.columns.index(name)]
+                case ("out", column):
+                    return self._out[row, column]
+                case ("constant", identity) if address not in self._fixed:
+                    self._fixed[address] = trace.constants[identity].to(self._device).contiguous()
+                case _ if address not in self._fixed:
+                    self._fixed[address] = self._new(spec)
+            return self._fixed[address]
+
+        stage: Stage
+        for stage in layout.stages:
+            calls.append(
+                (self._kernels[stage.key], list(map(buffer, stage.addresses, stage.specs)))
+            )
+        return after
+
+    def _spare(self, spec: Spec, busy: list[Tensor]) -> Tensor:
+        taken = set(map(id, busy))
+        if all(id(buffer) in taken for buffer in self._pool[spec]):
+            self._pool[spec].append(self._new(spec))
+        return next(buffer for buffer in self._pool[spec] if id(buffer) not in taken)
+
+    def _tape(self, dtype: torch.dtype) -> Tensor:
+        if dtype not in self._tapes:
+            width = max(1, *(len(trace.columns) for trace in self._layouts))
+            self._tapes[dtype] = self._rows(width, dtype)
+        return self._tapes[dtype]
+
+    def _rows(self, columns: int, dtype: torch.dtype) -> Tensor:
+        padded = self.size + -self.size % _ROW_ALIGNMENT
+        return torch.zeros(CHUNK, columns, padded, dtype=dtype, device=self._device)[
+            ..., : self.size
+        ]
+
+    def _new(self, spec: Spec) -> Tensor:
+        return torch.zeros(self.size, *spec.shape, dtype=spec.dtype, device=self._device)
+
+
+def _call_all(calls: _Calls) -> None:
+    for kernel, args in calls:
+        kernel(args[:])
+
+
+def _runner(calls: _Calls, device: str) -> Callable[[], None]:
+    return functools.partial(_call_all, calls) if device == "cpu" else _Replayed(calls, device)
+
+
+class _Replayed:
+    """Launches a chunk's kernels one by one the first time, and as one CUDA graph afterwards."""
+
+    def __init__(self, calls: _Calls, device: str) -> None:
+        self._calls, self._device, self._warm = calls, device, False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> None:
+        with torch.cuda.device(self._device):
+            if not self._warm:  # Triton loads and tunes a kernel on its first launch.
+                self._warm = True
+                return _call_all(self._calls)
+            if self._graph is None:
+                self._graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self._graph):
+                    _call_all(self._calls)
+            return self._graph.replay()

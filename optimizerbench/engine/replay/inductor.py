@@ -1,0 +1,153 @@
+"""The one place that uses Inductor, whose interface is private: C++ on a CPU, Triton on a GPU."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import importlib.util
+import os
+import platform
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import filelock
+import torch
+
+from optimizerbench import resources
+from optimizerbench.engine.replay import kernels, rewrites
+from optimizerbench.engine.replay.stages import Stage
+from optimizerbench.errors import HarnessError
+from optimizerbench.records import digest
+
+_OPTIONS = {
+    "fx_graph_cache": False,
+    "size_asserts": False,
+    "alignment_asserts": False,
+    "assert_indirect_indexing": False,
+    "pattern_matcher": False,
+    "compile_threads": 1,
+    "emulate_precision_casts": True,
+    "cpp.threads": 1,
+    "cpp.vec_isa_ok": True,
+    "cpp.enable_floating_point_contract_flag": "fast",
+}
+
+
+class Uncompilable(Exception):
+    """Inductor has no way to compile a graph."""
+
+
+def missing_compiler(device: str) -> str:
+    """Name what this machine lacks to compile for a device, or return an empty string."""
+    if device != "cpu":
+        return "" if importlib.util.find_spec("triton") else "Triton is not installed"
+    usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    compiler = os.environ.get("CXX", usual)
+    return "" if shutil.which(compiler) else f"there is no C++ compiler ({compiler})"
+
+
+_loaded: dict[str, kernels.Kernel] = {}
+
+
+def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
+    """Return a stage's kernel from this process, from the disk, or from the compiler."""
+    key = digest(stage.key, runs, _toolchain(device))
+    if key not in _loaded:
+        folder = resources.cache() / "kernels"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(folder / f"{key}.lock"), _configured():
+                _loaded[key] = _load(folder / f"{key}.py", stage, runs, device)
+        except OSError as error:
+            raise HarnessError(f"cannot use the kernel cache in {folder}: {error}") from error
+    return _loaded[key]
+
+
+def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
+    from torch._inductor.codecache import PyCodeCache
+    from torch._inductor.exc import CppCompileError
+
+    try:
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            partial.write_text(_generate(stage, runs, device), "utf-8")
+            partial.replace(path)
+        return PyCodeCache.load(path.read_text("utf-8")).call
+    except OSError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "inner_exception", error)
+        if path.exists() or isinstance(cause, CppCompileError | OSError | MemoryError):
+            raise HarnessError(
+                f"the compiler failed; --engine eager needs none: {cause}"
+            ) from error
+        raise Uncompilable(f"{type(cause).__name__}: {cause}".splitlines()[0]) from error
+
+
+def _generate(stage: Stage, runs: int, device: str) -> str:
+    from torch._inductor.compile_fx import compile_fx_inner
+    from torch._inductor.decomposition import select_decomp_table
+    from torch._inductor.inductor_prims import force_stride_order
+    from torch._inductor.virtualized import V
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    stage = dataclasses.replace(stage, graph=copy.deepcopy(stage.graph))
+    if device == "cpu":
+        rewrites.for_the_cpu(stage.graph)
+    fake = FakeTensorMode(shape_env=ShapeEnv())
+    with fake:
+        args = [
+            torch.empty(
+                spec.shape if shared else (runs, *spec.shape), dtype=spec.dtype, device=device
+            )
+            for spec, shared in zip(stage.specs, stage.shared, strict=True)
+        ]
+        module = make_fx(kernels.batched(stage), select_decomp_table())(*args)
+    module.graph.eliminate_dead_code()
+    rewrites.hoist_scalars(module, runs, force_stride_order)
+    with V.set_fake_mode(fake):
+        result: Any = compile_fx_inner(module, args, is_inference=True)
+    return result.source_code
+
+
+@contextlib.contextmanager
+def _configured() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"):
+        from torch._inductor import config
+        from torch._inductor.codegen.cpp import CppKernel
+
+        def plain_sums(kernel: Any, reduction: str, *rest: Any, **named: Any) -> bool:
+            # Inductor's cascade keeps its partial sums in memory, at twice the cost.
+            return reduction == "welford_reduce"
+
+        with (
+            mock.patch.dict(
+                os.environ, TORCHINDUCTOR_CACHE_DIR=str(resources.cache() / "inductor")
+            ),
+            mock.patch.object(CppKernel, "need_use_acc_helper", plain_sums, create=True),
+            config.patch(_OPTIONS),
+            torch.no_grad(),
+        ):
+            yield
+
+
+@functools.cache
+def _toolchain(device: str) -> str:
+    """Hash all that shapes a kernel besides its graph, this package's lowering included."""
+    hardware = (
+        torch.backends.cpu.get_cpu_capability()
+        if device == "cpu"
+        else torch.cuda.get_device_name(device)
+    )
+    sources = [
+        Path(module).read_text("utf-8")
+        for module in (__file__, kernels.__file__, rewrites.__file__)
+    ]
+    return digest(torch.__version__, platform.machine(), device, hardware, sources)
