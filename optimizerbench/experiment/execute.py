@@ -74,8 +74,8 @@ class Experiment:
             raise InputError(f"jobs must be at least 1, not {jobs}")
         self._store.write_manifest(self._manifest)
         for cell in self.skipped:
-            names = {"task": cell.task.name, "optimizer": cell.entry.name}
-            self._record(CellRecord(**names, runs=cell.key, skipped=cell.skipped))
+            task, name = cell.task.name, cell.entry.name
+            self._record(CellRecord(task=task, optimizer=name, runs=cell.key, skipped=cell.skipped))
         total = sum(_weight(cell) * cell.planned(len(cell.searches)) for cell in self.cells)
         with (
             local_pools(self.device, jobs or (1 if self._is_tiny() else None)) as pools,

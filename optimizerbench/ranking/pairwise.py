@@ -10,6 +10,7 @@ from optimizerbench.errors import InputError, unknown
 Aggregate = Literal["per-seed", "mean-history"]
 TIE_TOLERANCE = 1e-5
 _BLOCK = 2**18  # comparisons at a time, so that they are counted while still in the cache
+_SCRATCH = 2**13  # thresholds at a time: larger temporaries cost more in page faults than in work
 
 
 def beats(
@@ -26,33 +27,39 @@ def beats(
     if aggregate not in get_args(Aggregate):
         raise unknown("aggregate", aggregate, get_args(Aggregate))
     if aggregate == "mean-history":
-        histories = [(_finite_or_inf(h) / np.float64(len(h))).sum(0)[None] for h in histories]
+        with np.errstate(invalid="ignore"):  # inf - inf is NaN, which counts as +inf below
+            histories = [(h / np.float64(len(h))).sum(0)[None] for h in histories]
     seeds, steps = histories[0].shape
     dtype = np.float32 if all(h.dtype == np.float32 for h in histories) else np.float64
     # Padding to whole 64-bit words is infinite, and so lower than nothing.
     losses = np.full((len(histories), -(-steps // 64) * 64), np.inf, dtype)
     won = np.empty((seeds, len(histories), len(histories)), bool)
     for seed in range(seeds):
-        losses[:, :steps] = _finite_or_inf(np.array([h[seed] for h in histories]))
+        for row, history in zip(losses, histories, strict=True):
+            row[:steps] = history[seed]
+        losses[~np.isfinite(losses)] = np.inf
         lower = _count_below(losses, _thresholds(losses, tie_tolerance))
         won[seed] = lower > lower.T
     return won
 
 
-def _finite_or_inf(losses: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(losses), losses, np.inf)
-
-
 def _thresholds(losses: np.ndarray, tolerance: float) -> np.ndarray:
     """Return what another loss must be below, to be lower by over `tolerance` of the larger."""
+    thresholds, factor = np.empty_like(losses), 1 - tolerance
+    flat, out = losses.reshape(-1), thresholds.reshape(-1)
     with np.errstate(over="ignore", under="ignore"):
-        exact = losses * np.where(losses > 0, 1 - tolerance, 1 / (1 - tolerance))
-        rounded = exact.astype(losses.dtype)
-    if losses.dtype == np.float32:
-        # Rounded up, a float32 threshold decides every comparison as the float64 one does.
-        bits = rounded.view(np.int32)
-        bits += (rounded < exact) * np.sign(bits | 1)
-    return rounded
+        for start in range(0, flat.size, _SCRATCH):
+            exact = flat[start : start + _SCRATCH].astype(np.float64)
+            negative = exact < 0
+            signed = negative.any()
+            exact *= np.where(negative, 1 / factor, factor) if signed else factor
+            rounded = out[start : start + _SCRATCH]
+            rounded[:] = exact
+            if losses.dtype == np.float32:
+                # Rounded up, a float32 threshold decides every comparison as the exact one does.
+                bits, short = rounded.view(np.int32), rounded < exact
+                bits += np.where(negative, -1, 1) * short if signed else short
+    return thresholds
 
 
 def _count_below(losses: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
