@@ -80,11 +80,18 @@ class Protocol:
     call: Literal["step", "closure", "step-closure", "fused-backward", "ask-tell"] = "step"
     """`step-closure` is a backward pass, then `step(closure)`, as in SAM."""
     gradient: Literal["first", "create-graph", "none"] = "first"
-    takes: Literal["params", "module", "module-and-params"] = "params"
+    takes: Literal["params", "params-by-name", "module", "module-and-params"] = "params"
     matrix_flag: str = ""
     """A parameter-group key that is true for matrices and false for the rest."""
     keeps_grad: bool = False
     """Its momentum lives in `.grad`, which must never be cleared."""
+
+
+@dataclass(frozen=True)
+class SameAs:
+    """As the value of a fixed keyword: whatever the run gives to another keyword."""
+
+    keyword: str
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,9 @@ class Entry:
     space: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """Changes to the search space, in the form of configs/space.toml."""
     max_dim: int | None = field(default=None, compare=False)
+    matrices_only: bool = field(default=False, compare=False)
+    skip: str = field(default="", compare=False)
+    """Why it can run no task at all."""
 
 
 @dataclass(frozen=True)

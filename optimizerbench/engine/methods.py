@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from optimizerbench import source
-from optimizerbench.records import Code, Entry
+from optimizerbench.records import Code, Entry, SameAs
 from optimizerbench.task import Instance
 
 Evaluate = Callable[[Sequence[Tensor]], Tensor]
@@ -25,10 +25,12 @@ class Method(Protocol):
 
 def build(entry: Entry, setting: Mapping[str, Any], problem: Instance) -> Method:
     """Construct an optimizer at a problem's start."""
-    keywords = {
-        name: source.load(value) if isinstance(value, Code) else value
-        for name, value in {**dict(entry.fixed), **setting}.items()
-    }
+    keywords = {**dict(entry.fixed), **setting}
+    for name, value in keywords.items():
+        if isinstance(value, Code):
+            keywords[name] = source.load(value)
+        elif isinstance(value, SameAs):
+            keywords[name] = keywords.get(value.keyword, entry.defaults[value.keyword])
     kind = AskTell if entry.protocol.call == "ask-tell" else Stepper
     return kind(entry, keywords, problem)
 
@@ -39,16 +41,22 @@ class Stepper:
     def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
         self.protocol = entry.protocol
         self.params = [torch.nn.Parameter(part.clone()) for part in problem.split(problem.start)]
-        self.optimizer = source.load(entry.code)(*self._arguments(), **keywords)
+        self.optimizer = self._construct(source.load(entry.code), keywords)
         if callable(getattr(self.optimizer, "train", None)):
             self.optimizer.train()
 
-    def _arguments(self) -> list[Any]:
+    def _construct(self, make: Any, keywords: dict[str, Any]) -> Any:
         flag = self.protocol.matrix_flag
-        groups = [{"params": [p], flag: p.dim() > 1} for p in self.params] if flag else None
-        params = [] if self.protocol.takes == "module" else [groups or list(self.params)]
-        module = [] if self.protocol.takes == "params" else [torch.nn.ParameterList(self.params)]
-        return [*module, *params]
+        params = [{"params": [p], flag: p.dim() > 1} if flag else p for p in self.params]
+        match self.protocol.takes:
+            case "params":
+                return make(params, **keywords)
+            case "params-by-name":
+                return make(params=params, **keywords)
+            case "module":
+                return make(torch.nn.ParameterList(self.params), **keywords)
+            case "module-and-params":
+                return make(torch.nn.ParameterList(self.params), params, **keywords)
 
     def update(self, evaluate: Evaluate) -> None:
         def closure() -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 from optimizerbench import field
 from optimizerbench.errors import InputError
 from optimizerbench.experiment.contestants import Contestant, contestants_of
-from optimizerbench.records import PROTOCOL_VERSION, Code, Entry, Run, Setting, Task, digest
+from optimizerbench.records import PROTOCOL_VERSION, Code, Entry, Run, SameAs, Setting, Task, digest
 from optimizerbench.store import Described, Manifest, Search
 from optimizerbench.suite import Suite
 from optimizerbench.task import get_task
@@ -92,11 +92,17 @@ def _task(task: Task) -> Described:
 
 def _optimizer(entry: Entry, space: Space) -> Described:
     details = {
-        "fixed": {key: v.origin if isinstance(v, Code) else v for key, v in entry.fixed},
+        "fixed": {key: _shown(value) for key, value in entry.fixed},
         "space": {axis.name: axis.values for axis in space.axes},
         "protocol": dataclasses.asdict(entry.protocol),
     }
     return _described(digest(entry, space), entry.code, details)
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, SameAs):
+        return f"same as {value.keyword}"
+    return value.origin if isinstance(value, Code) else value
 
 
 def _described(identity: str, code: Code, details: dict[str, Any]) -> Described:

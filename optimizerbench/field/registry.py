@@ -1,37 +1,18 @@
 """From the names that users type to entries."""
 
-import functools
 import inspect
-import tomllib
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_optimizer.optimizer import OPTIMIZERS
 
-from optimizerbench import resources, source
+from optimizerbench import source
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.records import Code, Entry, Protocol, Task, as_setting, digest
-
-
-@functools.cache
-def _config(name: str) -> dict[str, Any]:
-    return tomllib.loads((resources.shipped("configs") / f"{name}.toml").read_text("utf-8"))
-
-
-def fields() -> dict[str, list[str]]:
-    """Return the named sets of optimizers."""
-    return _config("fields")
-
-
-@functools.cache
-def _known() -> dict[str, dict[str, Any]]:
-    found = {
-        name: {"target": f"{cls.__module__}:{cls.__name__}"} for name, cls in OPTIMIZERS.items()
-    }
-    quirks = _config("optimizers")
-    return {name: found.get(name, {}) | quirks.get(name, {}) for name in sorted(found | quirks)}
+from optimizerbench.field.catalogue import fields, known
+from optimizerbench.records import Code, Entry, Protocol, SameAs, Task, as_setting, digest
+from optimizerbench.task.instance import shapes
 
 
 def get_entry(optimizer: Any, base: Path = Path()) -> Entry:
@@ -42,9 +23,9 @@ def get_entry(optimizer: Any, base: Path = Path()) -> Entry:
     if ":" in name:
         return _entry(name.rpartition(":")[2], source.describe(name, base), {})
     name = name.lower()
-    if name not in _known():
-        raise unknown("optimizer", optimizer, [*_known(), *fields()])
-    return _entry(name, source.describe(_known()[name]["target"]), _known()[name])
+    if name not in known():
+        raise unknown("optimizer", optimizer, [*known(), *fields()])
+    return _entry(name, source.describe(known()[name]["target"]), known()[name])
 
 
 def _entry(name: str, code: Code, quirks: Mapping[str, Any]) -> Entry:
@@ -52,16 +33,20 @@ def _entry(name: str, code: Code, quirks: Mapping[str, Any]) -> Entry:
     if not callable(make) or (inspect.isclass(make) and not _is_optimizer(make)):
         raise InputError(f"{name} is not an optimizer")
     classes = {key: source.describe(value) for key, value in quirks.get("classes", {}).items()}
+    tied = {key: SameAs(other) for key, other in quirks.get("same_as", {}).items()}
+    inner = [_keywords(source.load(inner)) for inner in classes.values()]
     return Entry(
         name=name,
         code=code,
         protocol=Protocol(**quirks.get("protocol", {})),
         fixed=as_setting(
-            quirks.get("fixed", {}) | dict.fromkeys(quirks.get("unset", ())) | classes
+            quirks.get("fixed", {}) | dict.fromkeys(quirks.get("unset", ())) | classes | tied
         ),
-        defaults=_keywords(make),
+        defaults=dict(ChainMap(_keywords(make), *inner)),
         space=quirks.get("space", {}),
         max_dim=quirks.get("max_dim"),
+        matrices_only=quirks.get("matrices_only", False),
+        skip=quirks.get("skip", ""),
     )
 
 
@@ -87,6 +72,9 @@ def check_keywords(entry: Entry, keywords: Iterable[str]) -> None:
 
 def why_skipped(entry: Entry, task: Task) -> str:
     """Return why an optimizer cannot run a task, or an empty string if it can."""
-    if entry.max_dim is not None and task.dim > entry.max_dim:
-        return f"keeps a d×d matrix, so it stops at d = {entry.max_dim:,}"
-    return ""
+    sides = [(task.dim,)] if entry.protocol.call == "ask-tell" else shapes(task)
+    if entry.matrices_only and any(len(shape) != 2 for shape in sides):
+        return "takes matrices only"
+    if entry.max_dim is not None and any(n > entry.max_dim for shape in sides for n in shape):
+        return f"keeps a d×d matrix or blocks of one, so it stops at d = {entry.max_dim:,}"
+    return entry.skip

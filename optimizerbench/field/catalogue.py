@@ -1,0 +1,47 @@
+"""The optimizers that have a name: those found in the libraries, and configs/optimizers.toml."""
+
+import functools
+import inspect
+import tomllib
+from types import ModuleType
+from typing import Any
+
+import pytorch_optimizer
+import torch
+from pytorch_optimizer.optimizer import OPTIMIZERS
+
+from optimizerbench import resources
+
+
+@functools.cache
+def known() -> dict[str, dict[str, Any]]:
+    """Return every name with its table: the `target`, and any quirks."""
+    found = {name: {"target": f"{c.__module__}:{c.__name__}"} for name, c in _found().items()}
+    quirks = _config("optimizers")
+    return {name: found.get(name, {}) | quirks.get(name, {}) for name in sorted(found | quirks)}
+
+
+def fields() -> dict[str, list[str]]:
+    """Return the named sets of optimizers."""
+    return _config("fields") | {"all": list(known())}
+
+
+def _found() -> dict[str, type]:
+    found: dict[str, type] = _exported(pytorch_optimizer) | dict(OPTIMIZERS)
+    for name, cls in _exported(torch.optim).items():
+        if found.setdefault(name, cls) is not cls:
+            found[f"torch.{name}"] = cls
+    return found
+
+
+def _exported(module: ModuleType) -> dict[str, type]:
+    return {
+        name.lower(): cls
+        for name, cls in inspect.getmembers(module, inspect.isclass)
+        if issubclass(cls, torch.optim.Optimizer) and cls is not torch.optim.Optimizer
+    }
+
+
+@functools.cache
+def _config(name: str) -> dict[str, Any]:
+    return tomllib.loads((resources.shipped("configs") / f"{name}.toml").read_text("utf-8"))
