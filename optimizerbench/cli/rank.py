@@ -1,17 +1,45 @@
-"""Print the ranking of stored results."""
+"""Print the ranking of stored results, or another table of them."""
 
 import argparse
 
+from optimizerbench.cli.run import names
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("results", metavar="DIR_OR_SUITE", help="a folder that `run` wrote, or a published suite")
+    add("--tasks", metavar="T,U", type=names, help="use only these tasks")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", metavar="DIR", help="a folder that `run` wrote")
-    parser.add_argument("--format", choices=["table", "json"], default="table")
+    add_source(parser)
+    add = parser.add_argument
+    add("--format", choices=["table", "json", "csv", "markdown", "latex"], default="table")
+    add(
+        "--table",
+        metavar="NAME",
+        default="ranks",
+        help="ranks (default), settings, success, views, wins, groups, agreement or flags",
+    )
+    add("--by", metavar="VIEW", help="compare by history, final, best or mean-history")
+    add("--after", metavar="N", type=int, help="use only the first N steps")
+    add("--target", help="success is this loss, or this share of the starting loss (default: 1%%)")
+    add("--optimizers", metavar="A,B", type=names, help="show only these rows")
 
 
 def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.report import ranking_table
+    from optimizerbench.errors import InputError
+    from optimizerbench.report import table_of
     from optimizerbench.results import load
     from optimizerbench.store import to_json
 
+    if args.target is not None and args.table != "success":
+        raise InputError("--target applies only to --table success")
     results = load(args.results)
-    print(to_json(results.ranking()) if args.format == "json" else ranking_table(results))
+    results = results.select(args.tasks or results.tasks)
+    if (args.table, args.format) == ("ranks", "json") and not args.optimizers:
+        print(to_json(results.ranking(args.by, args.after)))
+        return
+    given = {key: getattr(args, key) for key in ("by", "after", "target", "optimizers")}
+    query = {key: value for key, value in given.items() if value is not None}
+    print(table_of(results, args.table, **query).render(args.format))

@@ -1,5 +1,6 @@
-"""Rankings for people to read."""
+"""Rankings for people to read. `html` and `figures` are imported by name, when they are needed."""
 
-from optimizerbench.report.terminal import columns, ranking_table
+from optimizerbench.report.table import FORMATS, Cell, Number, Table, columns
+from optimizerbench.report.tables import TABLES, ranking_table, table_of
 
-__all__ = ["columns", "ranking_table"]
+__all__ = ["FORMATS", "TABLES", "Cell", "Number", "Table", "columns", "ranking_table", "table_of"]

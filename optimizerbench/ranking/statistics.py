@@ -1,0 +1,81 @@
+"""How sure a rank is. `ranks` is [seeds, n] throughout, and seed s used search s mod `repeats`.
+
+Seeds that share a search share its luck, so with several searches the sample is their means.
+"""
+
+import numpy as np
+
+LEVEL = 0.05
+_SWAP = 2.0  # what a difference of ranks changes by when two neighbours trade places on a seed
+
+
+def margins(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
+    """Return [n]: half the width of each mean's 95% t interval, or NaN from a single seed."""
+    from scipy.special import stdtrit  # here, so that tuning and `--help` do not wait for SciPy
+
+    sample = _sample(ranks, repeats)
+    if len(sample) < 2:
+        return np.full(ranks.shape[1], np.nan)
+    return stdtrit(len(sample) - 1, 1 - LEVEL / 2) * _standard_error(sample)
+
+
+def p_values(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
+    """Return [n, n]: two-sided paired t tests, with Holm's correction over all the pairs.
+
+    Ranks are discrete, so a few seeds can agree exactly by chance, and t would be infinite.
+    A standard error is therefore at least what one swap on one seed would make it.
+    """
+    from scipy.special import stdtr
+
+    sample, n = _sample(ranks, repeats), ranks.shape[1]
+    p = np.ones((n, n))
+    if len(sample) > 1:
+        a, b = np.triu_indices(n, 1)
+        errors = [_standard_error(sample[:, [i]] - sample[:, i + 1 :]) for i in range(n)]
+        means = sample.mean(0)
+        t = abs(means[a] - means[b]) / np.concatenate(errors).clip(min=_SWAP / len(ranks))
+        p[a, b] = p[b, a] = holm(2 * stdtr(len(sample) - 1, -t))
+    return p
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Adjust p values so that the chance of any false finding among them stays at the level."""
+    order = np.argsort(p)
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def groups(apart: np.ndarray) -> list[range]:
+    """Return the longest runs of neighbours in which no two are `apart`, bool [n, n] by rank."""
+    found, start = [], 0
+    for index, row in enumerate(apart):
+        differing = np.flatnonzero(row[start:index])
+        if differing.size:
+            found.append(range(start, index))
+            start += int(differing[-1]) + 1
+    return [*found, range(start, len(apart))] if len(apart) else []
+
+
+def win_shares(won: np.ndarray) -> np.ndarray:
+    """Return [n, n]: the share of seeds on which a beats b, with a tie as half, from `beats`."""
+    wins = won.mean(0)
+    return (1 + wins - wins.T) / 2
+
+
+def agreement(a: np.ndarray, b: np.ndarray) -> float:
+    """Return Spearman's correlation of two rankings [n], or NaN if either is all ties."""
+    from scipy.stats import spearmanr
+
+    return float(spearmanr(a, b).statistic) if min(len(set(a)), len(set(b))) > 1 else np.nan
+
+
+def _sample(ranks: np.ndarray, repeats: int) -> np.ndarray:
+    searches = min(repeats, len(ranks))
+    if searches == 1:
+        return ranks
+    return np.stack([ranks[search::searches].mean(0) for search in range(searches)])
+
+
+def _standard_error(sample: np.ndarray) -> np.ndarray:
+    return sample.std(0, ddof=1) / np.sqrt(len(sample))

@@ -1,0 +1,53 @@
+"""The wording that tables, figures and the report share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from optimizerbench.ranking import Standings
+from optimizerbench.records import Setting
+from optimizerbench.results import Results, views
+
+VIEWS: dict[views.By, str] = {
+    "history": "whole history",
+    "final": "final loss",
+    "best": "best loss",
+    "mean-history": "mean history",
+}
+_TEST = "paired t tests at 5%, with Holm's correction"
+LEVEL_WITH = f"Level with: the span of places that cannot be told apart from it ({_TEST})."
+GROUPS = f"No two members of a group differ ({_TEST}). Groups can overlap."
+
+
+def uncertainty(results: Results, standings: Standings) -> str:
+    """Say what the intervals are taken over, and what they leave out."""
+    if len(standings.per_seed) < 2:
+        return "There is a single comparison, so there are no intervals and nothing is told apart."
+    if standings.repeats > 1:
+        return f"± is a 95% t interval over {standings.repeats} searches."
+    luck = "" if results.suite.tuning.method == "grid" else " It leaves out the luck of the search."
+    return f"± is a 95% t interval over {len(standings.per_seed)} seeds.{luck}"
+
+
+def left_out(results: Results, task: str) -> Iterator[str]:
+    """Name the optimizers that a task's ranking lacks, and why."""
+    cells = results.cells(task)
+    for name, cell in cells.items():
+        if cell.skipped:
+            yield f"{task}: {name} is skipped: {cell.skipped}"
+    if missing := [name for name in results.optimizers if name not in cells]:
+        yield f"{task}: not finished, so not ranked: {', '.join(missing)}"
+
+
+def target(given: str | float) -> str:
+    text = views.spelled(given)
+    return f"{text} of the starting loss" if text.endswith("%") else f"a loss of {text}"
+
+
+def setting(keywords: Setting) -> str:
+    return ", ".join(f"{keyword}={_value(value)}" for keyword, value in keywords) or "defaults"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_value, value))})"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,161 @@
+"""One table, five formats. Text stays text in each of them."""
+
+import csv
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from optimizerbench.errors import unknown
+
+FORMATS = ("table", "json", "csv", "markdown", "latex")
+_MEDALS = {
+    "table": ("\x1b[1m{}\x1b[0m", "\x1b[3m{}\x1b[0m", "\x1b[4m{}\x1b[0m"),
+    "markdown": ("**{}**", "*{}*", "<ins>{}</ins>"),
+    "latex": (r"\textbf{{{}}}", r"\textit{{{}}}", r"\underline{{{}}}"),
+}
+_MARKDOWN = str.maketrans(
+    {c: f"\\{c}" for c in "\\`*_[]|~$"} | {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+)
+_LATEX = str.maketrans(
+    {c: f"\\{c}" for c in "&%$#_{}"}
+    | {c: f"{{{c}}}" for c in "[]*"}  # after \\, these would be read as its arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"±": r"$\pm$", "×": r"$\times$"}
+)
+
+
+@dataclass(frozen=True)
+class Number:
+    """A figure in a table. JSON and CSV get its full value, and its margin as another column."""
+
+    value: float
+    spec: str = ".2f"
+    margin: float | None = None
+    place: int | None = None
+    """First is bold, second italic and third underlined."""
+
+    def __str__(self) -> str:
+        margin = "" if self.margin is None else f" ±{self.margin:{self.spec}}"
+        return f"{self.value:{self.spec}}{margin}"
+
+
+Cell = str | int | Number | None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = ()
+
+    def render(self, form: str = "table", styled: bool | None = None) -> str:
+        """Return one of `FORMATS`. By default a terminal gets styles and a pipe gets none."""
+        if form not in FORMATS:
+            raise unknown("format", form, FORMATS)
+        if styled is None:
+            styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        return self._text(styled) if form == "table" else getattr(self, f"_{form}")()
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def as_json(self) -> dict[str, Any]:
+        header, rows = self._values()
+        return {"title": self.title, "columns": header, "rows": rows, "notes": list(self.notes)}
+
+    def _json(self) -> str:
+        return json.dumps(self.as_json(), indent=2)
+
+    def _csv(self) -> str:
+        header, rows = self._values()
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in [header, *rows])
+        return text.getvalue().removesuffix("\n")
+
+    def _text(self, styled: bool) -> str:
+        table = columns([self.header, *self.rows], self._align(), styled)
+        notes = "\n".join(map(_printable, self.notes))
+        return "\n\n".join(filter(None, [_printable(self.title), table, notes]))
+
+    def _markdown(self) -> str:
+        header, *rows = self._marked("markdown", _markdown)
+        rule = [":--" if side == "<" else "--:" for side in self._align()]
+        table = "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+        notes = "\n".join(f"- {_markdown(note)}" for note in self.notes)
+        return "\n\n".join(filter(None, [_markdown(self.title), table, notes]))
+
+    def _latex(self) -> str:
+        header, *rows = (" & ".join(row) + r" \\" for row in self._marked("latex", _latex))
+        sides = self._align().translate(str.maketrans("<>", "lr"))
+        comments = [f"% {_printable(text)}" for text in [self.title, *self.notes]]
+        body = [r"\hline", header, r"\hline", *rows, r"\hline"]
+        return "\n".join([*comments, rf"\begin{{tabular}}{{{sides}}}", *body, r"\end{tabular}"])
+
+    def _marked(self, form: str, escape: Callable[[str], str]) -> list[list[str]]:
+        rows: list[Sequence[Cell]] = [self.header, *self.rows]
+        return [[_medal(cell, escape(_shown(cell)), form) for cell in row] for row in rows]
+
+    def _align(self) -> str:
+        texts = (any(isinstance(r[i], str) for r in self.rows) for i in range(len(self.header)))
+        return "".join("<" if text else ">" for text in texts)
+
+    def _values(self) -> tuple[list[str], list[list[Any]]]:
+        named: list[tuple[str, list[Any]]] = []
+        for index, name in enumerate(self.header):
+            cells = [row[index] for row in self.rows]
+            named.append((name, [c.value if isinstance(c, Number) else c for c in cells]))
+            margins = [c.margin if isinstance(c, Number) else None for c in cells]
+            if any(margin is not None for margin in margins):
+                named.append((f"{name} margin", margins))
+        rows = zip(*(values for _, values in named), strict=True)
+        return [name for name, _ in named], list(map(list, rows))
+
+
+def columns(rows: Sequence[Sequence[Cell]], align: str, styled: bool = False) -> str:
+    """Lay out rows as plain text. `align` has `<` or `>` for each column."""
+    widths = [max(len(_shown(cell)) for cell in column) for column in zip(*rows, strict=True)]
+
+    def padded(cell: Cell, side: str, width: int) -> str:
+        text = _shown(cell)
+        gap, text = " " * (width - len(text)), _medal(cell, text, "table") if styled else text
+        return text + gap if side == "<" else gap + text
+
+    return "\n".join("  ".join(map(padded, row, align, widths)).rstrip() for row in rows)
+
+
+def _shown(cell: Cell) -> str:
+    return "-" if cell is None else _printable(str(cell))
+
+
+def _medal(cell: Cell, text: str, form: str) -> str:
+    if isinstance(cell, Number) and cell.place and cell.place <= 3:
+        return _MEDALS[form][cell.place - 1].format(text)
+    return text
+
+
+def _printable(text: str) -> str:
+    """Keep a name or a message from ending a line or moving the terminal's cursor."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _markdown(text: str) -> str:
+    return _printable(text).translate(_MARKDOWN)
+
+
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+
+
+def _inert(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = _printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,248 @@
+"""The tables that `rank` prints. Each takes results and a `Query`."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optimizerbench.errors import unknown
+from optimizerbench.ranking import Standings, statistics
+from optimizerbench.records import Setting, as_setting
+from optimizerbench.report import captions
+from optimizerbench.report.table import Cell, Number, Table
+from optimizerbench.results import Results, views
+from optimizerbench.results.flags import KINDS
+
+_BASELINES = ("sgd", "adam")
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a table is to show. Ranks are among the whole field, whichever rows are shown."""
+
+    by: views.By | None = None
+    after: int | None = None
+    target: str | float = views.DEFAULT_TARGET
+    optimizers: Sequence[str] = ()
+
+    def standings(self, results: Results, task: str | None = None) -> Standings:
+        return results.standings(task, self.by, self.after)
+
+    def shown(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if not self.optimizers or name in self.optimizers]
+
+
+def table_of(results: Results, name: str = "ranks", **query: Any) -> Table:
+    """Return one of `TABLES`. The keywords are those of `Query`."""
+    if name not in TABLES:
+        raise unknown("table", name, TABLES)
+    asked = Query(**query)
+    for optimizer in asked.optimizers:
+        if optimizer not in results.optimizers:
+            raise unknown("optimizer", optimizer, results.optimizers)
+    results.view(asked.by, asked.after)
+    views.spelled(asked.target)
+    return TABLES[name](results, asked)
+
+
+def ranking_table(results: Results) -> str:
+    """Return the average ranks for a terminal, best first, and what they leave out."""
+    return table_of(results).render()
+
+
+def in_order(results: Results, overall: Standings) -> list[str]:
+    """Return the overall order, and after it the optimizers that lack some task."""
+    partial = {name for task in results.tasks for name in results.ranked(task)}
+    return [*overall.names, *sorted(partial.difference(overall.names))]
+
+
+def rank_cell(standings: Standings, name: str) -> Number | None:
+    if name not in standings.place:
+        return None
+    return Number(
+        standings.average_rank[name], ".2f", standings.margin[name], standings.place[name]
+    )
+
+
+def level_places(standings: Standings, name: str) -> str | None:
+    """Return the best and the worst place of those that cannot be told apart from an optimizer."""
+    if name not in standings.place:
+        return None
+    first, *_, last = [standings.place[other] for other in standings.level_with(name)] * 2
+    return f"{first} to {last}" if first != last else str(first)
+
+
+def settings_tried(results: Results, name: str) -> int:
+    cells = (results.cells(task).get(name) for task in results.tasks)
+    return max(cell.settings_tried for cell in cells if cell)
+
+
+def _ranks(results: Results, query: Query) -> Table:
+    tasks = {task: (query.standings(results, task), results.flags(task)) for task in results.tasks}
+    overall = query.standings(results)
+    rows: list[list[Cell]] = []
+    used: set[str] = set()
+    for name in query.shown(in_order(results, overall)):
+        kinds = [k for k in KINDS if any(k in flags.get(name, ()) for _, flags in tasks.values())]
+        used.update(kinds)
+        start = overall.place.get(name), name, settings_tried(results, name)
+        total = rank_cell(overall, name), level_places(overall, name)
+        each = (rank_cell(standings, name) for standings, _ in tasks.values())
+        rows.append([*start, *total, *each, "".join(kind[0].upper() for kind in kinds)])
+    notes = [captions.uncertainty(results, overall), captions.LEVEL_WITH]
+    notes += [f"{kind[0].upper()}: {text}." for kind, text in KINDS.items() if kind in used]
+    for task, (_, flags) in tasks.items():
+        notes += captions.left_out(results, task)
+        failed = (name for name in query.shown(list(flags)) if "failed" in flags[name])
+        notes += [f"{task}: {name} {flags[name]['failed']}" for name in failed]
+    header = ["#", "optimizer", "settings", "overall", "level with", *tasks, "flags"]
+    return Table(_title("Average rank", results, query, overall), header, rows, notes)
+
+
+def _title(what: str, results: Results, query: Query, standings: Standings) -> str:
+    by, steps = results.view(query.by, query.after)
+    seeds = len(standings.per_seed) if standings.names else results.suite.seeds
+    if by == "mean-history":
+        seeds = results.suite.seeds if steps == results.suite.steps else results.history_seeds
+    view = "" if by == "history" else f" by {captions.VIEWS[by]}"
+    return f"{what}{view}, higher is better (seeds: {seeds}, steps: {steps})"
+
+
+def best_setting(results: Results, task: str, name: str) -> tuple[Setting, int]:
+    """Return the setting that won most searches, and how many. A tie goes to the lower loss."""
+    wins = Counter(results.winners(task, name))
+    scores: dict[Setting, list[float]] = {}
+    for search in results.searches(task, name):
+        for trial in search.trials:
+            if trial.setting == search.winner:
+                scores.setdefault(as_setting(trial.setting), []).append(trial.mean_log_loss)
+    best = min(wins, key=lambda setting: (-wins[setting], np.mean(scores.get(setting, 0))))
+    return best, wins[best]
+
+
+def _settings(results: Results, query: Query) -> Table:
+    rows: list[list[Cell]] = []
+    flags = {task: results.flags(task) for task in results.tasks}
+    for name, task in _cells(results, query):
+        setting, wins = best_setting(results, task, name)
+        tried, edge = results.cell(task, name).settings_tried, flags[task].get(name, {}).get("edge")
+        rows.append([name, task, captions.setting(setting), wins, tried, edge or ""])
+    header = ["optimizer", "task", "best setting", "searches won", "settings", "edge"]
+    title = f"Best hyperparameters (searches: {results.suite.searches})"
+    return Table(title, header, rows)
+
+
+def _cells(results: Results, query: Query) -> Iterator[tuple[str, str]]:
+    names = query.shown(in_order(results, query.standings(results)))
+    ranked = {task: set(results.ranked(task)) for task in results.tasks}
+    return ((n, task) for n, task in itertools.product(names, ranked) if n in ranked[task])
+
+
+def _success(results: Results, query: Query) -> Table:
+    names = in_order(results, query.standings(results))
+    if query.optimizers:
+        names = [n for n in names if n in (*query.optimizers, *_BASELINES, names[0])]
+    header, seeds, steps = ["optimizer"], results.suite.seeds, query.after or results.suite.steps
+    rows: list[list[Cell]] = [[name] for name in names]
+    for task in results.ranked_tasks():
+        spent = results.evaluations_to(task, query.target)
+        spent = np.where(spent <= steps, spent, 0)
+        scores, seeds = _success_cells(results.ranked(task), spent), spent.shape[1]
+        header += [task, f"{task} evaluations"]
+        for name, row in zip(names, rows, strict=True):
+            row += scores.get(name, (None, None))
+    target = captions.target(query.target)
+    title = f"Share of seeds that reach {target} (seeds: {seeds}, steps: {steps})"
+    return Table(title, header, rows, ["Evaluations: the median over the seeds that reach it."])
+
+
+def _success_cells(names: Sequence[str], spent: np.ndarray) -> dict[str, tuple[Cell, Cell]]:
+    """Places go by the share, then by the evaluations."""
+    scores = [(float(np.mean(r > 0)), -float(np.median(r[r > 0])) if r.any() else 0) for r in spent]
+    cells: dict[str, tuple[Cell, Cell]] = {}
+    for name, (share, speed) in zip(names, scores, strict=True):
+        place = 1 + sum(other > (share, speed) for other in scores) if share else None
+        cells[name] = Number(share, ".0%", place=place), Number(-speed, ".0f") if share else None
+    return cells
+
+
+def view_standings(results: Results, task: str | None = None) -> dict[str, Standings]:
+    """Return the standings under each standard view, the suite's own first."""
+    own = results.view()[0]
+    rules = sorted(captions.VIEWS, key=lambda by: by != own)
+    early = views.checkpoints(results.suite.steps)[:-1]
+    return {captions.VIEWS[by]: results.standings(task, by) for by in rules} | {
+        f"first {after} steps": results.standings(task, "history", after) for after in early
+    }
+
+
+def _views(results: Results, query: Query) -> Table:
+    each = view_standings(results)
+    overall = next(iter(each.values()))
+    rows: list[list[Cell]] = [
+        [name, *(rank_cell(standings, name) for standings in each.values())]
+        for name in query.shown(overall.names)
+    ]
+    title = f"Overall average rank by each view, higher is better (seeds: {results.suite.seeds})"
+    return Table(title, ["optimizer", *each], rows, [captions.uncertainty(results, overall)])
+
+
+def _wins(results: Results, query: Query) -> Table:
+    overall = query.standings(results)
+    names, wins = query.shown(overall.names), overall.wins
+    kept = [overall.names.index(name) for name in names]
+    rows: list[list[Cell]] = [
+        [name, *(None if a == b else Number(float(wins[a, b]), ".0%") for b in kept)]
+        for a, name in zip(kept, names, strict=True)
+    ]
+    title = _title("Share of runs that the row wins against the column", results, query, overall)
+    return Table(title, ["optimizer", *names], rows, ["A tie counts as half."])
+
+
+def _groups(results: Results, query: Query) -> Table:
+    overall = query.standings(results)
+    rows: list[list[Cell]] = [
+        [overall.place[group[0]], overall.place[group[-1]], ", ".join(group)]
+        for group in overall.groups
+        if query.shown(group)
+    ]
+    title = _title("Groups that cannot be told apart in average rank", results, query, overall)
+    return Table(title, ["from place", "to place", "optimizers"], rows, [captions.GROUPS])
+
+
+def _agreement(results: Results, query: Query) -> Table:
+    each = {task: query.standings(results, task).average_rank for task in results.ranked_tasks()}
+
+    def cell(a: dict[str, float], b: dict[str, float]) -> Cell:
+        shared = [name for name in a if name in b]
+        rho = statistics.agreement(*(np.array([r[name] for name in shared]) for r in (a, b)))
+        return None if np.isnan(rho) else Number(round(rho, 6))
+
+    rows = [[task, *(cell(a, b) for b in each.values())] for task, a in each.items()]
+    title = "Agreement between tasks: Spearman's correlation of the average ranks"
+    return Table(title, ["task", *each], rows)
+
+
+def _flags(results: Results, query: Query) -> Table:
+    flags = {task: results.flags(task) for task in results.tasks}
+    rows: list[list[Cell]] = [
+        [name, task, kind, text]
+        for name, task in _cells(results, query)
+        for kind, text in flags[task].get(name, {}).items()
+    ]
+    return Table("Flags", ["optimizer", "task", "flag", "detail"], rows)
+
+
+TABLES: dict[str, Callable[[Results, Query], Table]] = {
+    "ranks": _ranks,
+    "settings": _settings,
+    "success": _success,
+    "views": _views,
+    "wins": _wins,
+    "groups": _groups,
+    "agreement": _agreement,
+    "flags": _flags,
+}

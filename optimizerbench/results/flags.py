@@ -1,0 +1,68 @@
+"""Reasons to read a rank with care."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from optimizerbench.results.views import Measure
+
+if TYPE_CHECKING:
+    from optimizerbench.results.folder import Results
+
+KINDS = {
+    "diverged": "a loss was not finite on some seed",
+    "failed": "it raised an error on some seed",
+    "twin": "another optimizer has the same losses throughout",
+    "edge": "a best setting is at the end of its range",
+}
+_LEAST_VALUES = 4  # on a shorter axis, such as a beta's, most values are at an edge
+
+
+def flags(results: "Results", task: str) -> dict[str, dict[str, str]]:
+    """Return {optimizer: {kind: sentence}}, for the optimizers that have a flag."""
+    names = results.ranked(task)
+    first = results.measure(task, Measure("twins")).tolist() if names else []
+    found = {}
+    for name, family in sorted(zip(names, first, strict=True)):
+        twins = sorted(n for n, f in zip(names, first, strict=True) if f == family and n != name)
+        sentences = {
+            **_outcomes(results, task, name),
+            "twin": f"has the same losses as {', '.join(twins)}" if twins else "",
+            "edge": "; ".join(_edges(results, task, name)),
+        }
+        if kept := {kind: text for kind, text in sentences.items() if text}:
+            found[name] = kept
+    return found
+
+
+def _outcomes(results: "Results", task: str, name: str) -> dict[str, str]:
+    statuses = results.statuses(task, name)
+    found: dict[str, str] = {
+        kind: f"{kind} on {statuses.count(kind)} of {len(statuses)} seeds"
+        for kind in ("diverged", "failed")
+        if kind in statuses
+    }
+    if "failed" in found:
+        found["failed"] += f": {results.messages(task, name)[statuses.index('failed')]}"
+    return found
+
+
+def _edges(results: "Results", task: str, name: str) -> Iterator[str]:
+    """Name each end of a range that half of the searches or more have chosen."""
+    winners = [by_axis(search.winner) for search in results.searches(task, name)]
+    for axis, values in results.manifest.optimizers[name].details["space"].items():
+        if len(values) < _LEAST_VALUES or not all(isinstance(v, int | float) for v in values):
+            continue
+        for side, edge in (("lowest", min(values)), ("highest", max(values))):
+            count = sum(winner.get(axis) == edge for winner in winners)
+            if 2 * count >= len(winners):
+                share = f" in {count} of {len(winners)} searches" if len(winners) > 1 else ""
+                yield f"the best {axis} is the {side} of its range, {edge:.4g}{share}"
+
+
+def by_axis(setting: dict[str, Any]) -> dict[str, Any]:
+    """Return a setting with a key for each entry of a pair: `betas[0]`, `betas[1]`."""
+    flat: dict[str, Any] = {}
+    for keyword, value in setting.items():
+        several = isinstance(value, list | tuple)
+        flat |= {f"{keyword}[{i}]": v for i, v in enumerate(value)} if several else {keyword: value}
+    return flat

@@ -1,0 +1,124 @@
+"""Results as tidy pandas frames: a row for each observation, a column for each variable."""
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from optimizerbench import ranking
+from optimizerbench.errors import unknown
+from optimizerbench.results.flags import by_axis
+from optimizerbench.results.views import Measure
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from optimizerbench.results.folder import Results
+
+Rows = Iterator[dict[str, Any]]
+
+
+def frame(results: "Results", name: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    if name == "histories":
+        return _histories(results)
+    if name not in _ROWS:
+        raise unknown("frame", name, [*_ROWS, "histories"])
+    return pd.DataFrame(_ROWS[name](results))
+
+
+def _ranks(results: "Results") -> Rows:
+    for task in [None, *results.tasks]:
+        standings = results.standings(task)
+        for name in standings.names:
+            low, high = standings.interval(name) or (np.nan, np.nan)
+            yield {
+                "task": task or "overall",
+                "optimizer": name,
+                "place": standings.place[name],
+                "average_rank": standings.average_rank[name],
+                "low": low,
+                "high": high,
+            }
+
+
+def _wins(results: "Results") -> Rows:
+    for task in [None, *results.tasks]:
+        standings = results.standings(task)
+        wins = standings.wins
+        for (a, name), (b, other) in itertools.permutations(enumerate(standings.names), 2):
+            yield {
+                "task": task or "overall",
+                "optimizer": name,
+                "opponent": other,
+                "share": wins[a, b],
+                "p_value": standings.p_values[a, b],
+            }
+
+
+def _runs(results: "Results") -> Rows:
+    for task in results.ranked_tasks():
+        ends = results.measure(task, Measure("ends", results.suite.steps))
+        ranks = ranking.ranks(results.beats(task, by="history"))
+        for index, name in enumerate(results.ranked(task)):
+            winners = [_keywords(search.winner) for search in results.searches(task, name)]
+            messages = results.messages(task, name)
+            for seed, status in enumerate(results.statuses(task, name)):
+                yield {
+                    "task": task,
+                    "optimizer": name,
+                    "seed": seed,
+                    "search": seed % len(winners),
+                    "status": status,
+                    "message": messages[seed],
+                    "seed_rank": ranks[seed, index],
+                    "final_loss": ends[index, seed, 0],
+                    "best_loss": ends[index, seed, 1],
+                } | winners[seed % len(winners)]
+
+
+def _trials(results: "Results") -> Rows:
+    for task in results.tasks:
+        for name in results.ranked(task):
+            for repeat, search in enumerate(results.searches(task, name)):
+                for trial in search.trials:
+                    yield {
+                        "task": task,
+                        "optimizer": name,
+                        "search": repeat,
+                        "tuning_rank": trial.rank,
+                        "mean_log_loss": trial.mean_log_loss,
+                        "winner": trial.setting == search.winner,
+                    } | _keywords(trial.setting)
+
+
+def _keywords(setting: dict[str, Any]) -> dict[str, Any]:
+    """Keep a hyperparameter such as `seed` from taking the place of another column."""
+    taken = ("task", "optimizer", "seed", "search", "status", "message", "winner")
+    return {f"setting.{k}" if k in taken else k: v for k, v in by_axis(setting).items()}
+
+
+def _histories(results: "Results") -> "pd.DataFrame":
+    """Names are categories and counts are 32-bit, since a full suite has 50 million rows."""
+    import pandas as pd
+
+    cells = [(task, name) for task in results.tasks for name in results.ranked(task)]
+    seeds, steps = (
+        np.arange(n, dtype=np.int32) for n in (results.history_seeds, results.suite.steps)
+    )
+    size = len(seeds) * len(steps)
+    return pd.DataFrame(
+        {
+            "task": pd.Categorical([task for task, _ in cells]).repeat(size),
+            "optimizer": pd.Categorical([name for _, name in cells]).repeat(size),
+            "seed": np.tile(seeds.repeat(len(steps)), len(cells)),
+            "evaluation": np.tile(steps + 1, len(cells) * len(seeds)),
+            "loss": np.ravel([results.histories(*cell) for cell in cells]),
+        },
+        copy=False,
+    )
+
+
+_ROWS = {"ranks": _ranks, "wins": _wins, "runs": _runs, "trials": _trials}
