@@ -6,6 +6,7 @@ from typing import Any
 from optimizerbench.ranking import Standings
 from optimizerbench.records import Setting
 from optimizerbench.results import Results, views
+from optimizerbench.results.flags import KINDS
 
 VIEWS: dict[views.By, str] = {
     "history": "whole history",
@@ -34,8 +35,14 @@ def left_out(results: Results, task: str) -> Iterator[str]:
     for name, cell in cells.items():
         if cell.skipped:
             yield f"{task}: {name} is skipped: {cell.skipped}"
+    for name, reason in results.stopped(task).items():
+        yield f"{task}: {name} was stopped: it {reason}"
     if missing := [name for name in results.optimizers if name not in cells]:
         yield f"{task}: not finished, so not ranked: {', '.join(missing)}"
+
+
+def flag(kind: str) -> str:
+    return f"{kind[0].upper()}: {KINDS[kind]}."
 
 
 def target(given: str | float) -> str:

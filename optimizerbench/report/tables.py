@@ -12,11 +12,13 @@ from optimizerbench.errors import unknown
 from optimizerbench.ranking import Standings, statistics
 from optimizerbench.records import Setting, as_setting
 from optimizerbench.report import captions
+from optimizerbench.report.plotdata import BASELINES
 from optimizerbench.report.table import Cell, Number, Table
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
 
-_BASELINES = ("sgd", "adam")
+Success = tuple[Number, Number | None]
+"""The share of seeds that reach a target, and the evaluations that it took them."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,7 @@ def table_of(results: Results, name: str = "ranks", **query: Any) -> Table:
     if name not in TABLES:
         raise unknown("table", name, TABLES)
     asked = Query(**query)
-    for optimizer in asked.optimizers:
-        if optimizer not in results.optimizers:
-            raise unknown("optimizer", optimizer, results.optimizers)
+    results.check_optimizers(asked.optimizers)
     results.view(asked.by, asked.after)
     views.spelled(asked.target)
     return TABLES[name](results, asked)
@@ -93,7 +93,7 @@ def _ranks(results: Results, query: Query) -> Table:
         each = (rank_cell(standings, name) for standings, _ in tasks.values())
         rows.append([*start, *total, *each, "".join(kind[0].upper() for kind in kinds)])
     notes = [captions.uncertainty(results, overall), captions.LEVEL_WITH]
-    notes += [f"{kind[0].upper()}: {text}." for kind, text in KINDS.items() if kind in used]
+    notes += [captions.flag(kind) for kind in KINDS if kind in used]
     for task, (_, flags) in tasks.items():
         notes += captions.left_out(results, task)
         failed = (name for name in query.shown(list(flags)) if "failed" in flags[name])
@@ -144,13 +144,13 @@ def _cells(results: Results, query: Query) -> Iterator[tuple[str, str]]:
 def _success(results: Results, query: Query) -> Table:
     names = in_order(results, query.standings(results))
     if query.optimizers:
-        names = [n for n in names if n in (*query.optimizers, *_BASELINES, names[0])]
+        names = [n for n in names if n in (*query.optimizers, *BASELINES, names[0])]
     header, seeds, steps = ["optimizer"], results.suite.seeds, query.after or results.suite.steps
     rows: list[list[Cell]] = [[name] for name in names]
     for task in results.ranked_tasks():
         spent = results.evaluations_to(task, query.target)
         spent = np.where(spent <= steps, spent, 0)
-        scores, seeds = _success_cells(results.ranked(task), spent), spent.shape[1]
+        scores, seeds = success_cells(results.ranked(task), spent), spent.shape[1]
         header += [task, f"{task} evaluations"]
         for name, row in zip(names, rows, strict=True):
             row += scores.get(name, (None, None))
@@ -159,10 +159,10 @@ def _success(results: Results, query: Query) -> Table:
     return Table(title, header, rows, ["Evaluations: the median over the seeds that reach it."])
 
 
-def _success_cells(names: Sequence[str], spent: np.ndarray) -> dict[str, tuple[Cell, Cell]]:
+def success_cells(names: Sequence[str], spent: np.ndarray) -> dict[str, Success]:
     """Places go by the share, then by the evaluations."""
     scores = [(float(np.mean(r > 0)), -float(np.median(r[r > 0])) if r.any() else 0) for r in spent]
-    cells: dict[str, tuple[Cell, Cell]] = {}
+    cells: dict[str, Success] = {}
     for name, (share, speed) in zip(names, scores, strict=True):
         place = 1 + sum(other > (share, speed) for other in scores) if share else None
         cells[name] = Number(share, ".0%", place=place), Number(-speed, ".0f") if share else None

@@ -55,6 +55,11 @@ class Results:
         selected.tasks = list(dict.fromkeys(tasks))
         return selected
 
+    def check_optimizers(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self.optimizers:
+                raise unknown("optimizer", name, self.optimizers)
+
     def ranked(self, task: str) -> list[str]:
         """Return the optimizers that have all their runs on a task."""
         return [name for name, cell in self._cells(task).items() if not cell.skipped]
@@ -67,12 +72,18 @@ class Results:
         """Return the record of each optimizer that finished a task or was skipped on it."""
         return dict(self._cells(task))
 
+    def stopped(self, task: str) -> dict[str, str]:
+        """Return what each optimizer did that left it unfinished, such as a hang or a crash."""
+        unfinished = [name for name in self.optimizers if name not in self._cells(task)]
+        cells = {name: Store(self.folder).cell(self.manifest, task, name) for name in unfinished}
+        return {name: cell.stopped for name, cell in cells.items() if cell and cell.stopped}
+
     def cell(self, task: str, optimizer: str) -> CellRecord:
         """Return the engine, the tuning scores and the winners, or why it was skipped."""
-        if optimizer not in self.optimizers:
-            raise unknown("optimizer", optimizer, self.optimizers)
+        self.check_optimizers([optimizer])
         if optimizer not in self._cells(task):
-            raise InputError(f"{optimizer} has not finished on {task}")
+            why = self.stopped(task).get(optimizer)
+            raise InputError(f"{optimizer} has not finished on {task}{f': it {why}' if why else ''}")
         return self._cells(task)[optimizer]
 
     def searches(self, task: str, optimizer: str) -> Sequence[Search]:
@@ -176,6 +187,7 @@ class Results:
             "flags": self.flags(task),
             "skipped": {name: cell.skipped for name, cell in cells.items() if cell.skipped},
             "missing": [name for name in self.optimizers if name not in cells],
+            "stopped": self.stopped(task),
         }
 
     def _measure(self, task: str, measure: Measure) -> np.ndarray:

@@ -1,0 +1,131 @@
+"""From names to a GIF."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from optimizerbench import field
+from optimizerbench.animation.panel import LEGEND, Panel, Phase, Surface
+from optimizerbench.animation.trace import Trace, setting_for, trace
+from optimizerbench.errors import InputError, unknown
+from optimizerbench.report.figures import style
+from optimizerbench.store.files import atomic
+from optimizerbench.task import Instance, get_task
+
+DEFAULT_OPTIMIZERS = ("esgd", "cma-es", "sgd", "adam")
+_MILLISECONDS: dict[Phase, int] = {"sample": 160, "mean": 600, "step": 500}
+_LAST_MILLISECONDS = 2000
+_MOST_STEPS = 1000
+_GRID = 121
+
+
+def animate(
+    function: str,
+    optimizers: Sequence[Any] = DEFAULT_OPTIMIZERS,
+    out: str | Path = "animation.gif",
+    *,
+    steps: int = 72,
+    seed: int = 0,
+    box: float = 5.0,
+    hyperparameters: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Path:
+    """Film `steps` evaluations of each optimizer at d = 2, from one start in [-box, box].
+
+    `hyperparameters` are by optimizer name. A step size that is not given is tuned on this run.
+    """
+    path, given = Path(out).expanduser(), hyperparameters or {}
+    _check(path, steps, seed, box)
+    task = get_task(f"{function.removesuffix('-2')}-2", (-box, box))
+    listed = [optimizers] if isinstance(optimizers, str) else optimizers
+    entries = {entry.name: entry for entry in map(field.get_entry, listed)}
+    if not entries:
+        raise InputError("there is no optimizer to animate")
+    for name, keywords in given.items():
+        if name not in entries:
+            raise unknown("optimizer in this animation:", name, entries)
+        field.check_keywords(entries[name], keywords)
+    problem = task.instance(seed, "float64")
+    traces = [
+        trace(entry, setting_for(entry, given.get(name, {}), task, seed, steps), problem, steps)
+        for name, entry in entries.items()
+    ]
+    with style():
+        _save(path, _frames(task.function, _surface(problem), traces, steps))
+    return path
+
+
+def _check(path: Path, steps: int, seed: int, box: float) -> None:
+    if path.suffix.lower() != ".gif" or path.is_dir():
+        raise InputError(f"the animation must be a file whose name ends in .gif, not {path}")
+    if not 1 <= steps <= _MOST_STEPS:
+        raise InputError(f"steps must be from 1 to {_MOST_STEPS}, not {steps}")
+    if seed < 0:
+        raise InputError(f"the seed must be at least 0, not {seed}")
+    if not 0 < box < math.inf:
+        raise InputError(f"the box must be a positive number, not {box}")
+
+
+def _surface(problem: Instance) -> Surface:
+    """Evaluate the box and a rim around it, where samples near the edge fall."""
+    low, high = (float(bound) for bound in problem.bounds)
+    rim = 0.1 * (high - low)
+    axis = np.linspace(low - rim, high + rim, _GRID)
+    points = torch.tensor(np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2))
+    with torch.no_grad():  # one point at a time, since a user's loss may branch on its value
+        losses = np.array([problem.loss(point).item() for point in points])
+    if not np.isfinite(losses).any():
+        raise InputError("the function is not finite anywhere in the box")
+    return Surface(axis, axis, losses.reshape(_GRID, _GRID))
+
+
+def _frames(
+    title: str, surface: Surface, traces: Sequence[Trace], steps: int
+) -> Iterator[tuple[Image.Image, int]]:
+    """Yield each picture with its duration. The contours are drawn once, and restored."""
+    columns = 2 if len(traces) == 4 else min(3, len(traces))
+    rows = math.ceil(len(traces) / columns)
+    figure = Figure((max(5.4, 3.9 * columns), 0.9 + 4 * rows), dpi=90, layout="constrained")
+    canvas = FigureCanvasAgg(figure)
+    panels = [
+        Panel(figure.add_subplot(rows, columns, i), surface, t) for i, t in enumerate(traces, 1)
+    ]
+    across = 5 if columns > 1 else 3
+    figure.legend(LEGEND.values(), LEGEND, loc="outside lower center", ncols=across, frameon=False)
+    heading = figure.suptitle(title, fontsize=12, alpha=0)
+    canvas.draw()
+    background = canvas.copy_from_bbox(figure.bbox)
+    for spent in range(1, steps + 1):
+        batch = any(panel.ends_batch(spent) for panel in panels)
+        for phase in _MILLISECONDS if batch else list(_MILLISECONDS)[:1]:
+            canvas.restore_region(background)
+            heading.set(text=f"{title}: evaluation {spent} of {steps}", alpha=1)
+            figure.draw_artist(heading)
+            for panel in panels:
+                for artist in panel.artists(spent, phase):
+                    panel.axes.draw_artist(panel.axes.add_artist(artist))
+                    artist.remove()
+            yield (
+                Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"),
+                _MILLISECONDS[phase],
+            )
+
+
+def _save(path: Path, frames: Iterator[tuple[Image.Image, int]]) -> None:
+    """All frames share the first one's palette, so the contours never flicker."""
+    pictures: list[Image.Image] = []
+    durations = []
+    for picture, milliseconds in frames:
+        palette = pictures[0] if pictures else picture.quantize(255, Image.Quantize.MAXCOVERAGE)
+        pictures.append(picture.quantize(palette=palette, dither=Image.Dither.NONE))
+        durations.append(milliseconds)
+    durations[-1] = _LAST_MILLISECONDS
+    with atomic(path) as file:
+        rest = pictures[1:]
+        pictures[0].save(file, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)

@@ -1,0 +1,205 @@
+"""The main figures, through matplotlib. pyplot is not used, so the caller's backend stays."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogFormatter
+
+from optimizerbench.errors import InputError
+from optimizerbench.ranking import measures
+from optimizerbench.report import captions, plotdata
+from optimizerbench.results import Results, views
+from optimizerbench.store.files import atomic
+
+_UNDATED: dict[str, dict[str, Any]] = {
+    "png": {},
+    "svg": {"Date": None},
+    "pdf": {"CreationDate": None},
+}
+_ROWS_IN_A_COLUMN = 50
+Colours = dict[str, str]
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Names are not read as mathematics, and the same data gives the same file."""
+    settings: Any = {
+        "text.parse_math": False,
+        "text.usetex": False,
+        "svg.hashsalt": "optimizerbench",
+        "pdf.fonttype": 42,
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "grid.color": "#e3e6ec",
+        "axes.axisbelow": True,
+    }
+    with mpl.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def write_figures(results: Results, out: str | Path, optimizers: Sequence[str] = ()) -> list[Path]:
+    """Write each figure as PNG, SVG and PDF. `optimizers` are those whose lines are drawn."""
+    colours = _colours(results, optimizers)
+    paths = []
+    with style():
+        for name, draw in _FIGURES.items():
+            figure = draw(results, colours)
+            for kind, metadata in _UNDATED.items():
+                paths.append(Path(out).expanduser() / f"{name}.{kind}")
+                with atomic(paths[-1]) as file:
+                    figure.savefig(file, format=kind, dpi=130, metadata=metadata)
+                figure.set_layout_engine("none")  # laying out is most of the time of a save
+    return paths
+
+
+def _colours(results: Results, optimizers: Sequence[str]) -> Colours:
+    ranked = results.standings().names
+    if not ranked:
+        raise InputError("no optimizer has finished every task, so there are no figures")
+    results.check_optimizers(optimizers)
+    if len(optimizers) > len(plotdata.COLOURS):
+        raise InputError(f"a figure can tell at most {len(plotdata.COLOURS)} optimizers apart")
+    return dict(zip(optimizers or plotdata.featured(ranked), plotdata.COLOURS, strict=False))
+
+
+def _leaderboard(results: Results, colours: Colours) -> Figure:
+    standings = results.standings()
+    count = math.ceil(len(standings.names) / _ROWS_IN_A_COLUMN)
+    rows = math.ceil(len(standings.names) / count)
+    figure = Figure((2 + 3.4 * count, 1.3 + 0.18 * rows), layout="constrained")
+    for column, axes in enumerate(figure.subplots(1, count, squeeze=False, sharex=True)[0]):
+        names = standings.names[column * rows : (column + 1) * rows]
+        for row, name in enumerate(names):
+            colour = colours.get(name, "#7d8696")
+            if interval := standings.interval(name):
+                axes.plot(interval, [row, row], color=colour, alpha=0.45, linewidth=4)
+            axes.plot(standings.average_rank[name], row, "o", color=colour, markersize=4)
+        axes.set_yticks(range(len(names)), [f"{standings.place[n]}. {n}" for n in names])
+        axes.set(ylim=(rows - 0.4, -0.6), xlabel="average rank, higher is better")
+        axes.grid()
+    note = captions.uncertainty(results, standings).replace("± is", "A bar is")
+    figure.suptitle(f"Overall rank\n{note}".replace(". ", ".\n"), fontsize=10)
+    return figure
+
+
+def _wins(results: Results, _: Colours) -> Figure:
+    standings = results.standings()
+    n = len(standings.names)
+    side = 4 + 0.1 * n
+    figure = Figure((side + 0.8, side), layout="constrained")
+    axes = figure.subplots()
+    image = axes.imshow(100 * standings.wins, cmap="RdBu", vmin=0, vmax=100, interpolation="none")
+    size = 9 if n <= 30 else 7
+    axes.set_xticks(range(n), standings.names, rotation=90, fontsize=size)
+    axes.set_yticks(range(n), standings.names, fontsize=size)
+    axes.set_title("Who beats whom, over all tasks and seeds")
+    figure.colorbar(image, shrink=0.5, label="% of runs that the row wins (a tie is half)")
+    return figure
+
+
+def _curves(results: Results, colours: Colours) -> Figure:
+    title = "Loss: the median over seeds, and the 10th to 90th percentile"
+    figure, panels = _panels(results.ranked_tasks(), colours, title)
+    steps = measures.curve_steps(results.suite.steps)
+    for task, axes in panels.items():
+        curves = results.measure(task, views.Measure("curves"))
+        drawn = {n: c for n, c in zip(results.ranked(task), curves, strict=True) if n in colours}
+        fit = _loss_axis(axes, list(drawn.values()), plotdata.ceiling(curves))
+        for name, quantiles in drawn.items():
+            low, median, high = fit(quantiles)
+            axes.fill_between(steps, low, high, color=colours[name], alpha=0.16, linewidth=0)
+            axes.plot(steps, median, color=colours[name])
+        axes.set_xlabel("evaluations")
+    return figure
+
+
+def _sensitivity(results: Results, colours: Colours) -> Figure:
+    title = "Sensitivity to the learning rate: the geometric mean of the loss in tuning"
+    figure, panels = _panels(results.ranked_tasks(), colours, title)
+    for task, axes in panels.items():
+        names = [name for name in colours if name in results.ranked(task)]
+        drawn = {name: plotdata.sensitivity(results, task, name) for name in names}
+        ceiling = plotdata.ceiling(results.measure(task, views.Measure("curves")))
+        fit = _loss_axis(axes, [np.array(losses) for *_, losses in drawn.values()], ceiling)
+        for name, (_, values, losses) in drawn.items():
+            axes.plot(values, fit(np.array(losses)), ".-", color=colours[name])
+        keywords = dict.fromkeys(keyword for keyword, values, _ in drawn.values() if values)
+        axes.set_xlabel(" or ".join(keywords) or "nothing was tuned")
+        if keywords:
+            _logarithmic(axes, "x")
+    return figure
+
+
+def _early(results: Results, colours: Colours) -> Figure:
+    figure, panels = _panels(["overall"], colours, "Rank if the runs had ended early")
+    axes, steps = panels["overall"], views.checkpoints(results.suite.steps)
+    each = [results.standings(None, "history", after) for after in steps]
+    for name in (name for name in colours if name in each[0].names):
+        ranks = [standings.average_rank[name] for standings in each]
+        low, high = np.transpose([s.interval(name) or [s.average_rank[name]] * 2 for s in each])
+        axes.fill_between(steps, low, high, color=colours[name], alpha=0.12, linewidth=0)
+        axes.plot(steps, ranks, "o-", color=colours[name], markersize=4)
+    axes.set(xscale="log", xlabel="evaluations", ylabel="average rank and its 95% interval")
+    axes.set_xticks(steps, list(map(str, steps)))
+    axes.minorticks_off()
+    return figure
+
+
+def _panels(titles: Sequence[str], colours: Colours, title: str) -> tuple[Figure, dict[str, Axes]]:
+    columns = min(4, len(titles))
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure((max(6.5, 3.2 * columns), 1.2 + 2.7 * rows), layout="constrained")
+    panels = {t: figure.add_subplot(rows, columns, i, title=t) for i, t in enumerate(titles, 1)}
+    for axes in panels.values():
+        axes.grid()
+    lines = [Line2D([], [], color=colour) for colour in colours.values()]
+    across = 6 if columns > 2 else 3
+    figure.legend(lines, list(colours), loc="outside lower center", ncols=across, frameon=False)
+    figure.suptitle(title)
+    return figure, panels
+
+
+def _loss_axis(
+    axes: Axes, losses: Sequence[np.ndarray], ceiling: float
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Set the axis, and return what puts zeros at its foot and infinities above its top."""
+    values = np.concatenate([[], *(part.ravel() for part in losses)])
+    values = values[np.isfinite(values)].clip(max=ceiling or None)
+    log = bool(values.any() and values.min() >= 0)
+    warped = np.log10(values[values > 0]) if log else values
+    low, high = (warped.min(), warped.max()) if warped.size else (0.0, 1.0)
+    pad = 0.03 * (high - low) or 0.5
+    limits = np.array([low - pad, high + pad, high + 20 * pad])
+    foot, top, beyond = 10 ** limits.clip(-300, 300) if log else limits
+    if log:
+        _logarithmic(axes, "y")
+    axes.set(ylim=(foot, top), ylabel="loss")
+    return lambda part: part.astype(np.float64).clip(foot, beyond)
+
+
+def _logarithmic(axes: Axes, which: str) -> None:
+    """The usual labels of a logarithmic axis are mathematics, which `style` has turned off."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter(lambda value, _: f"{value:.3g}")
+    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+
+
+_FIGURES: dict[str, Callable[[Results, Colours], Figure]] = {
+    "leaderboard": _leaderboard,
+    "curves": _curves,
+    "rank-over-time": _early,
+    "sensitivity": _sensitivity,
+    "wins": _wins,
+}

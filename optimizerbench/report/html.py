@@ -1,0 +1,163 @@
+"""The report: one HTML file that needs no network. Its page, style and script are in assets/."""
+
+import html
+import json
+import math
+import string
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optimizerbench.errors import InputError
+from optimizerbench.ranking import Standings, measures
+from optimizerbench.report import captions, plotdata, tables
+from optimizerbench.results import Published, Results, views
+from optimizerbench.results.flags import KINDS
+from optimizerbench.store.files import atomic
+
+_ASSETS = Path(__file__).parent / "assets"
+_SCRIPTS = ("dom.js", "chart.js", "board.js", "panels.js", "main.js")
+
+
+def write_report(results: Results, out: str | Path, optimizers: Sequence[str] = ()) -> Path:
+    """Write the report of what `ob.load` returns. `optimizers` are ticked when it opens."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"the report must be a file whose name ends in .html, not {path}")
+    results.check_optimizers(optimizers)
+    text = _page(results, optimizers)
+    with atomic(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+    return path
+
+
+def _page(results: Results, picked: Sequence[str]) -> str:
+    # Names reach the page only as JSON with no "<" in it, and the script sets them as text.
+    data = json.dumps(_data(results, picked), separators=(",", ":"), allow_nan=False)
+    return string.Template(_asset("report.html")).substitute(
+        title=html.escape(results.folder.resolve().name),
+        description=html.escape(results.suite.description),
+        style=_asset("report.css"),
+        data=data.replace("<", "\\u003c"),
+        script="\n".join(map(_asset, _SCRIPTS)),
+    )
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text("utf-8")
+
+
+def _data(results: Results, picked: Sequence[str]) -> dict[str, Any]:
+    if not results.ranked_tasks():
+        raise InputError(f"nothing has finished in {results.folder}")
+    tasks = [_task(results, task) for task in results.ranked_tasks()]
+    names = tables.in_order(results, results.standings())
+    return {
+        "optimizers": [
+            {"name": name, "settings": tables.settings_tried(results, name)} for name in names
+        ],
+        "picked": list(dict.fromkeys(picked)) or plotdata.featured(names),
+        "colours": plotdata.COLOURS,
+        "steps": measures.curve_steps(results.suite.steps).tolist(),
+        "checkpoints": views.checkpoints(results.suite.steps),
+        "searches": results.suite.searches,
+        "overall": _scope(results, None),
+        "tasks": tasks,
+        "notes": [
+            captions.LEVEL_WITH,
+            "Settings: how many each search chose from.",
+            " ".join(map(captions.flag, KINDS)),
+            *(note for task in results.tasks for note in captions.left_out(results, task)),
+        ],
+        "target": captions.target(views.DEFAULT_TARGET),
+        "agreement": tables.table_of(results, "agreement").as_json(),
+        "protocol": _protocol(results),
+        "code": [[n, d.origin, d.version, d.code] for n, d in results.manifest.optimizers.items()],
+    }
+
+
+def _scope(results: Results, task: str | None) -> dict[str, Any]:
+    each = tables.view_standings(results, task)
+    own = next(iter(each.values()))
+    by_steps = [
+        results.standings(task, "history", n) for n in views.checkpoints(results.suite.steps)
+    ]
+    return {
+        "name": task or "overall",
+        "views": [_view(results, name, standings) for name, standings in each.items()],
+        "wins": np.rint(100 * own.wins).astype(int).tolist(),
+        "bySteps": [
+            [name, [round(s.average_rank[name], 2) for s in by_steps]] for name in own.names
+        ],
+    }
+
+
+def _view(results: Results, name: str, standings: Standings) -> dict[str, Any]:
+    rows = [
+        {
+            "name": optimizer,
+            "place": standings.place[optimizer],
+            "rank": round(rank, 4),
+            "margin": standings.margin[optimizer],
+            "level": tables.level_places(standings, optimizer),
+        }
+        for optimizer, rank in standings.average_rank.items()
+    ]
+    return {
+        "name": name,
+        "rows": rows,
+        "groups": [[standings.names.index(group[0]), len(group)] for group in standings.groups],
+        "note": captions.uncertainty(results, standings),
+    }
+
+
+def _task(results: Results, task: str) -> dict[str, Any]:
+    curves = results.summary(task)[views.Measure("curves")]
+    flags, names = results.flags(task), results.ranked(task)
+    success = tables.success_cells(names, results.evaluations_to(task, views.DEFAULT_TARGET))
+    cells = []
+    for name, quantiles in zip(names, curves, strict=True):
+        setting, wins = tables.best_setting(results, task, name)
+        keyword, values, losses = plotdata.sensitivity(results, task, name)
+        cells.append(
+            {
+                "name": name,
+                "curve": list(map(_short, quantiles)),
+                "sensitivity": {"keyword": keyword, "x": _short(values), "y": _short(losses)},
+                "setting": captions.setting(setting),
+                "won": wins,
+                "success": [cell and cell.value for cell in success[name]],
+                "flags": flags.get(name, {}),
+                "engine": results.cell(task, name).engine,
+            }
+        )
+    (ceiling,) = _short([plotdata.ceiling(curves)])
+    return _scope(results, task) | {"cells": cells, "ceiling": ceiling}
+
+
+def _short(values: Iterable[float]) -> list[float | None]:
+    """Keep four digits. JSON has no infinity, so None stands for it."""
+    rounded = (float(f"{value:.4g}") for value in values)
+    return [value if math.isfinite(value) else None for value in rounded]
+
+
+def _protocol(results: Results) -> list[tuple[str, str]]:
+    suite, manifest = results.suite, results.manifest
+    tuning = suite.tuning
+    offered = "the whole grid" if tuning.method == "grid" else f"{tuning.budget} settings"
+    boxes = {tuple(manifest.tasks[task].details["box"]) for task in results.tasks}
+    facts = {
+        "seeds": suite.seeds,
+        "evaluations in a run": suite.steps,
+        "tuning": f"{tuning.method}: {offered}",
+        "tuning seeds": tuning.seeds,
+        "searches": suite.searches,
+        "box": ", ".join(f"[{low:g}, {high:g}]" for low, high in sorted(boxes)),
+        **suite.model_dump(include={"offset", "dtype", "measure", "tie_tolerance", "aggregate"}),
+        "device": manifest.device,
+        **manifest.versions,
+        **(results.provenance.model_dump() if isinstance(results, Published) else {}),
+    }
+    return [(key, str(value)) for key, value in facts.items()]

@@ -1,0 +1,52 @@
+"""The series that the figures and the report both draw."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from optimizerbench.results import Results
+from optimizerbench.results.flags import by_axis
+
+BASELINES = ("sgd", "adam")
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#7b3294", "#555555", "#8c6d31", "#9aab00", "#c51b4a", "#17a5a5"),
+)
+_LEADERS = 3
+_DECADES_ABOVE_START = 2
+
+
+def featured(ranked: Sequence[str]) -> list[str]:
+    """Return whom to draw when the reader has not chosen: the leaders, the baselines and ESGD."""
+    return [n for i, n in enumerate(ranked) if i < _LEADERS or n in (*BASELINES, "esgd")]
+
+
+def ceiling(curves: np.ndarray) -> float:
+    """Return the highest loss worth drawing, so that one blow-up does not flatten all the rest."""
+    return abs(float(np.quantile(curves[:, 1, 0], 0.5, method="lower"))) * 10**_DECADES_ABOVE_START
+
+
+def sensitivity(results: Results, task: str, name: str) -> tuple[str, list[float], list[float]]:
+    """Return the step size's keyword, the values that were tried, and the lowest loss at each.
+
+    The loss is a tuning score, the geometric mean over a run, at the best of the other keywords.
+    """
+    keyword = _step_size(results, name)
+    scores: dict[float, dict[str, list[float]]] = {}
+    for search in results.searches(task, name):
+        for trial in search.trials:
+            value = by_axis(trial.setting).get(keyword)
+            if isinstance(value, int | float) and value > 0:
+                of_value = scores.setdefault(value, {})
+                of_value.setdefault(str(trial.setting), []).append(trial.mean_log_loss)
+    values = sorted(scores)
+    lowest = [min(sum(s) / len(s) for s in scores[value].values()) for value in values]
+    with np.errstate(over="ignore"):
+        return keyword, values, np.exp(lowest).tolist()
+
+
+def _step_size(results: Results, name: str) -> str:
+    """Return `lr`, or for an optimizer that has another knob its longest axis."""
+    space = results.manifest.optimizers[name].details["space"]
+    tuned = [axis for axis, values in space.items() if len(values) > 1]
+    return "lr" if "lr" in tuned else max(tuned, key=lambda axis: len(space[axis]), default="")

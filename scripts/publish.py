@@ -1,0 +1,102 @@
+"""Publish a results folder, or rebuild the tables and figures from what is published.
+
+python scripts/publish.py suite DIR NAME --command ... --hardware ... --time ... [--commit ...]
+python scripts/publish.py tables [--no-figures]
+python scripts/publish.py animation
+"""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import optimizerbench as ob
+from optimizerbench.report import table_of
+from optimizerbench.results import Results, publish
+from optimizerbench.results.published import HISTORY_SEEDS
+from optimizerbench.store import to_json
+from optimizerbench.store.published import INDEX, Provenance
+
+ROOT = Path(__file__).resolve().parent.parent
+MOST_BYTES = 32_000_000
+_SUFFIXES = {"markdown": "md", "csv": "csv", "latex": "tex"}
+_TABLES = ("ranks", "settings", "success", "views", "agreement", "flags")
+
+
+def suites(root: Path) -> dict[str, Results]:
+    indexes = sorted(root.glob(f"published/*/{INDEX}"))
+    return {index.parent.name: ob.load(index.parent) for index in indexes}
+
+
+def tables(results: Results) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each of a suite's table files."""
+    yield "ranking.json", f"{to_json(results.ranking())}\n"
+    for name in _TABLES:
+        table = table_of(results, name)
+        for form, suffix in _SUFFIXES.items():
+            yield f"{name}.{suffix}", f"{table.render(form)}\n"
+
+
+def _publish_suite(args: argparse.Namespace) -> None:
+    head = ["git", "-C", str(ROOT), "rev-parse", "HEAD"]
+    commit = args.commit or subprocess.check_output(head, text=True).strip()
+    about = Provenance(command=args.command, commit=commit, hardware=args.hardware, time=args.time)
+    out = args.root / "published" / args.name
+    publish(ob.load(args.folder), out, about, args.seeds)
+    total = _size(out.parent)
+    print(f"{out}: {_size(out) / 1e6:.2f} MB; all suites: {total / 1e6:.2f} MB")
+    if total > MOST_BYTES:
+        raise ob.InputError(f"the published suites are over {MOST_BYTES / 1e6:g} MB; lower --seeds")
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _write_tables(args: argparse.Namespace) -> None:
+    from optimizerbench.report.figures import write_figures
+
+    for suite, results in suites(args.root).items():
+        folder = args.root / "tables" / suite
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in tables(results):
+            (folder / name).write_text(text, "utf-8", newline="\n")
+        print(folder)
+        if not args.no_figures:
+            print(write_figures(results, args.root / "figures" / suite)[0].parent)
+
+
+def _write_animation(args: argparse.Namespace) -> None:
+    print(ob.animate("ackley", out=args.root / "figures" / "animation.gif"))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--root", type=Path, default=ROOT / "results", help="default: results/")
+    commands = parser.add_subparsers(required=True)
+    suite = commands.add_parser("suite", help="write published/NAME from a finished folder")
+    suite.add_argument("folder", metavar="DIR")
+    suite.add_argument("name", metavar="NAME")
+    suite.add_argument("--command", required=True, help="the command that was run")
+    suite.add_argument("--hardware", required=True, help="what it ran on")
+    suite.add_argument("--time", required=True, help="how long it took")
+    suite.add_argument("--commit", help="the commit that it ran at (default: HEAD)")
+    suite.add_argument("--seeds", type=int, default=HISTORY_SEEDS, help="histories to keep")
+    suite.set_defaults(execute=_publish_suite)
+    derived = commands.add_parser("tables", help="write tables/ and figures/ from published/")
+    derived.add_argument("--no-figures", action="store_true")
+    derived.set_defaults(execute=_write_tables)
+    film = commands.add_parser("animation", help="write figures/animation.gif")
+    film.set_defaults(execute=_write_animation)
+    args = parser.parse_args(argv)
+    try:
+        args.execute(args)
+    except ob.InputError as error:
+        print(f"publish: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
