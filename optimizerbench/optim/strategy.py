@@ -69,11 +69,12 @@ class Strategy(ABC):
 
     def ask(self) -> Tensor:
         """Return a new generation inside the bounds, [population, d] or [runs, population, d]."""
-        z = self._mean.new_empty(len(self._mean), self.population, self.dim)
+        # torch draws float32 several times faster than float64, and noise needs no more digits.
+        z = self._mean.new_empty(len(self._mean), self.population, self.dim, dtype=torch.float32)
         for part, generator in zip(z.chunk(len(self._generators)), self._generators, strict=True):
             part.normal_(generator=generator)
         self._samples = z
-        y = self._colour(z)
+        y = self._colour(z.to(self._mean))
         points = torch.addcmul(self._mean, y, self._sigma * self._aspect, out=y)  # (38)-(40)
         return self._public(self._clip(points))
 
@@ -81,7 +82,7 @@ class Strategy(ABC):
         """Learn from the losses of the last `ask()`, in its order. NaN ranks last."""
         if self._samples is None:
             raise RuntimeError("each tell() must follow an ask()")
-        z = self._ranked(self._samples, losses)
+        z = self._ranked(self._samples, losses).to(self._mean)
         self._samples = None
         unit = self._sigma * self._aspect
         y = self._colour(z)
