@@ -1,6 +1,13 @@
 """Histories from runs. No results are read or written here."""
 
-from optimizerbench.engine.compiled import block_size
+from optimizerbench.engine.compiled import block_size, prepare
 from optimizerbench.engine.dispatch import choose_engine, compute, resolve_device, why_not_compiled
 
-__all__ = ["block_size", "choose_engine", "compute", "resolve_device", "why_not_compiled"]
+__all__ = [
+    "block_size",
+    "choose_engine",
+    "compute",
+    "prepare",
+    "resolve_device",
+    "why_not_compiled",
+]

@@ -1,21 +1,23 @@
 """The fast engine: recorded steps, replayed over blocks of runs."""
 
 import collections
+import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 
 from optimizerbench.engine.eager import run_eagerly, seeded, status
 from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
-from optimizerbench.engine.replay import Block, Uncompilable
-from optimizerbench.records import Result, Run
-from optimizerbench.task import instance
+from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
+from optimizerbench.records import Result, Run, Task
+from optimizerbench.task import Instance, instance
 
 _CPU_COORDINATES = 40_000
 """Per block: a few vectors of this size stay in a core's L2 cache through all the steps."""
 _CPU_RUNS, _GPU_RUNS = 16, 128
+_KEPT_COORDINATES = 13_000_000
 _GPU_VECTORS = 64
 """Room that a run is given on a GPU, in vectors of its dimension."""
 
@@ -46,6 +48,16 @@ def schedule(run: Run) -> Schedule | str:
 @functools.lru_cache(maxsize=4)
 def _program(blank: Run) -> Program:
     return Program(blank)
+
+
+def prepare(runs: Sequence[Run], device: str) -> None:
+    """Put the kernels of these runs in the cache, and run nothing."""
+    for run in runs:
+        if not isinstance(plan := schedule(run), str):
+            with contextlib.suppress(Uncompilable):
+                make_kernels(
+                    plan.traces, getattr(torch, run.dtype), block_size(run, device), device
+                )
 
 
 def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
@@ -87,6 +99,13 @@ def _run_group(
             size //= 2
 
 
+@functools.lru_cache(maxsize=2)
+def _instances(task: Task, dtype: str) -> Callable[[int], Instance]:
+    """Every setting and optimizer meets the same seeds, and a draw costs some ten steps."""
+    kept = max(1, min(256, _KEPT_COORDINATES // task.dim))
+    return functools.lru_cache(maxsize=kept)(lambda seed: instance(task, seed, dtype))
+
+
 def _run_blocks(
     runs: Sequence[Run],
     tapes: Sequence[np.ndarray],
@@ -94,7 +113,7 @@ def _run_blocks(
     size: int,
     device: str,
 ) -> Iterator[Result | str]:
-    draw = functools.lru_cache(maxsize=8)(lambda seed: instance(runs[0].task, seed, runs[0].dtype))
+    draw = _instances(runs[0].task, runs[0].dtype)
     block = Block(traces, draw(runs[0].seed), size, device)
     spent = np.cumsum([0, *(len(trace.losses) for trace in traces)])
     for start in range(0, len(runs), size):

@@ -23,7 +23,7 @@ from optimizerbench.engine.record.snapshot import Snapshot, Surroundings
 from optimizerbench.engine.record.tensors import Tracker, untracked
 
 aten = torch.ops.aten
-MAX_PATHS = 64
+MAX_PATHS, MAX_BRANCHES = 64, 12
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Path(TorchFunctionMode):
         node, taken = self.node(condition), len(self.decisions)
         if node not in self.decisions:
             self.last_branch = caller()
-            if taken >= MAX_PATHS:
+            if taken >= MAX_BRANCHES:
                 raise Untraceable("it branches on the data too often")
             self.decisions[node] = taken < len(self._given) and self._given[taken]
         return self.decisions[node]

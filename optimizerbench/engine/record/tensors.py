@@ -134,8 +134,9 @@ class Tracker(TorchDispatchMode):
         if not results or not all(isinstance(each, Tensor) for each in results):
             raise Untraceable(f"{op} gives something other than tensors")
         if op.is_view or _name(op) == "_unsafe_view":
+            rest = _bounded(*args) if op is aten.slice.Tensor else args[1:]
             for part, each in enumerate(results):
-                view = _View(each, args[0], op, args[1:], part if several else None)
+                view = _View(each, args[0], op, rest, part if several else None)
                 self._views[id(each)] = view
         elif several:
             parts = self.graph.call(op, *self._read_all((args, kwargs)), None)
@@ -183,6 +184,13 @@ def untracked(make: Callable[[], Any]) -> Any:
 
 def _name(op: Any) -> str:
     return op.overloadpacket.__name__
+
+
+def _bounded(
+    tensor: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
+    """An open slice ends at the largest integer, which overflows when it is batched."""
+    return dim, *slice(start, end, step).indices(tensor.shape[dim])
 
 
 def _pure_twin(op: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -14,11 +15,14 @@ from optimizerbench.engine.record.graph import Spec
 from optimizerbench.engine.record.program import GIVEN
 from optimizerbench.engine.record.trace import Slot
 from optimizerbench.engine.replay import inductor, kernels
-from optimizerbench.engine.replay.stages import Address, Layout, Stage, lay_out
+from optimizerbench.engine.replay.stages import Address, Layout, lay_out
 from optimizerbench.task import Instance
 
 CHUNK = 60
 """Steps between two looks at the runs. Its many divisors let periodic steps repeat by the chunk."""
+
+_FIRST_CHUNK = 12
+"""Most runs that diverge do so at once."""
 
 _ROW_ALIGNMENT = 16
 """Triton takes every argument to start on a multiple of 16 bytes."""
@@ -26,15 +30,31 @@ _ROW_ALIGNMENT = 16
 _Calls = list[tuple[kernels.Kernel, list[Tensor]]]
 
 
+def make_kernels(
+    traces: Sequence[Trace], dtype: torch.dtype, size: int, device: str
+) -> tuple[dict[Trace, Layout], dict[str, kernels.Kernel]]:
+    """Compile the stages that run often. That follows from the traces, not from the batch."""
+    layouts, stages, counts = {}, {}, collections.Counter[str]()
+    for trace, count in collections.Counter(traces).items():
+        layouts[trace] = lay_out(trace, dtype, device)
+        for stage in layouts[trace].stages:
+            stages[stage.key] = stage
+            counts[stage.key] += count
+    often = max(6, len(traces) // 50)
+    return layouts, {
+        key: inductor.compiled(stage, size, device)
+        if counts[key] >= often
+        else kernels.interpreted(stage, device)
+        for key, stage in stages.items()
+    }
+
+
 class Block:
     """Steps `size` runs that follow the same traces. Its buffers serve one block after another."""
 
     def __init__(self, traces: Sequence[Trace], problem: Instance, size: int, device: str) -> None:
         self.size, self._device, self._traces = size, device, traces
-        self._layouts = {
-            trace: lay_out(trace, problem.start.dtype, device) for trace in set(traces)
-        }
-        self._kernels = self._make_kernels()
+        self._layouts, self._kernels = make_kernels(traces, problem.start.dtype, size, device)
         self._given = {name: self._new(Spec.of(getattr(problem, name))) for name in GIVEN}
         self._pool: dict[Spec, list[Tensor]] = collections.defaultdict(list)
         self._fixed: dict[Hashable, Tensor] = {}
@@ -51,8 +71,7 @@ class Block:
             buffer.copy_(torch.stack([getattr(problem, name) for problem in problems]))
         numbers = torch.from_numpy(tape).to(self._device)
         out = self._out.new_full((len(self._traces), *self._out.shape[1:]), torch.inf)
-        for start, chunk in zip(range(0, len(self._traces), CHUNK), self._chunks, strict=True):
-            rows = slice(start, start + CHUNK)
+        for rows, chunk in self._chunks:
             count = len(numbers[rows])
             for buffer in self._tapes.values():
                 buffer[:count].copy_(numbers[rows])
@@ -67,28 +86,14 @@ class Block:
         losses = result[:, 1:][np.arange(result.shape[1] - 1) < counts[:, None]]
         return losses.T, result[:, 0].T == 1
 
-    def _make_kernels(self) -> dict[str, kernels.Kernel]:
-        """Compile the stages that run often. That follows from the traces, not from the batch."""
-        stages, counts = {}, collections.Counter[str]()
-        for trace, count in collections.Counter(self._traces).items():
-            for stage in self._layouts[trace].stages:
-                stages[stage.key] = stage
-                counts[stage.key] += count
-        often = max(6, len(self._traces) // 50)
-        return {
-            key: inductor.compiled(stage, self.size, self._device)
-            if counts[key] >= often
-            else kernels.interpreted(stage, self._device)
-            for key, stage in stages.items()
-        }
-
-    def _make_chunks(self) -> list[Callable[[], None]]:
+    def _make_chunks(self) -> list[tuple[slice, Callable[[], None]]]:
         """Bind every call to its buffers. Chunks that make the same calls are one object."""
         known: dict[Hashable, tuple[Callable[[], None], dict[Slot, Tensor]]] = {}
         slots: dict[Slot, Tensor] = {}
         chunks = []
-        for start in range(0, len(self._traces), CHUNK):
-            traces = self._traces[start : start + CHUNK]
+        cuts = [0, *range(_FIRST_CHUNK, len(self._traces), CHUNK), len(self._traces)]
+        for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
+            traces = self._traces[rows]
             key = tuple(traces), tuple((slot, id(buffer)) for slot, buffer in slots.items())
             if key not in known:
                 calls: _Calls = []
@@ -96,12 +101,12 @@ class Block:
                     slots = self._bind(trace, row, slots, calls)
                 known[key] = _runner(calls, self._device), slots
             chunk, slots = known[key]
-            chunks.append(chunk)
+            chunks.append((rows, chunk))
         return chunks
 
     def _bind(self, trace: Trace, row: int, slots: dict[Slot, Tensor], calls: _Calls) -> Any:
         """Append one step's calls, and return the buffer of each slot after it."""
-        layout: Layout = self._layouts[trace]
+        layout = self._layouts[trace]
         after: dict[Slot, Tensor] = {}
         for slot, old in layout.inherits.items():
             busy = [*slots.values(), *after.values()]
@@ -125,7 +130,6 @@ class Block:
                     self._fixed[address] = self._new(spec)
             return self._fixed[address]
 
-        stage: Stage
         for stage in layout.stages:
             calls.append(
                 (self._kernels[stage.key], list(map(buffer, stage.addresses, stage.specs)))

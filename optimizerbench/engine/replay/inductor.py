@@ -92,7 +92,7 @@ def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
 def _generate(stage: Stage, runs: int, device: str) -> str:
     from torch._inductor.compile_fx import compile_fx_inner
     from torch._inductor.decomposition import select_decomp_table
-    from torch._inductor.inductor_prims import force_stride_order
+    import torch._inductor.test_operators  # Defines the op that stores a value.
     from torch._inductor.virtualized import V
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -109,9 +109,12 @@ def _generate(stage: Stage, runs: int, device: str) -> str:
             )
             for spec, shared in zip(stage.specs, stage.shared, strict=True)
         ]
-        module = make_fx(kernels.batched(stage), select_decomp_table())(*args)
+        table = {**select_decomp_table(), **rewrites.DECOMPOSITIONS}
+        module = make_fx(kernels.batched(stage), table)(*args)
     module.graph.eliminate_dead_code()
-    rewrites.hoist_scalars(module, runs, force_stride_order)
+    rewrites.delay_reductions(module.graph)
+    rewrites.store_shared_work(module.graph, runs, torch.ops._inductor_test.realize.default)
+    module.recompile()
     with V.set_fake_mode(fake):
         result: Any = compile_fx_inner(module, args, is_inference=True)
     return result.source_code

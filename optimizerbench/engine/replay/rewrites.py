@@ -1,6 +1,9 @@
 """Changes to a batched graph that let Inductor write faster code, equal up to rounding."""
 
+import functools
+import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ from torch import Tensor, fx
 from torch.fx import Node
 
 aten = torch.ops.aten
+_MAX_INLINED = 100
 
 
 def _fit(function: Any, terms: int) -> list[float]:
@@ -40,16 +44,45 @@ def cos_pi(r: Tensor) -> Tensor:
 
 
 def for_the_cpu(graph: fx.Graph) -> None:
-    """Replace sin and cos of π (x - round x), in float32, by short polynomials.
-
-    The general functions spend most of their time on reducing an argument, which this one is already.
-    """
+    """Rewrite a stage's graph, before it is batched."""
     for node in list(graph.nodes):
+        # The general functions spend most of their time on reducing the argument.
         if node.target in (aten.sin.default, aten.cos.default) and (r := _reduced(node.args[0])):
             node.target, node.args = sin_pi if node.target is aten.sin.default else cos_pi, (r,)
+        if not any(map(_is_sum, node.users)) and (terms := _padded_terms(node)):
+            node.target, node.args = sum_by_pieces, (terms, node.meta["spec"].shape[0])
+
+
+def _is_sum(node: Node) -> bool:
+    return node.target is aten.add.Tensor and not node.kwargs
+
+
+def _padded_terms(node: Any) -> list[tuple[Node, int]] | None:
+    """Read a node as a sum of slices' gradients: the values of each, and where they start."""
+    if getattr(node, "target", None) is aten.slice_backward.default:
+        values, shape, dim, start, end, step = node.args
+        return [(values, slice(start, end).indices(shape[0])[0])] if (dim, step) == (0, 1) else None
+    parts = (
+        [_padded_terms(arg) for arg in node.args]
+        if isinstance(node, Node) and _is_sum(node)
+        else [None]
+    )
+    return None if None in parts else [term for part in parts for term in part or ()]
+
+
+def sum_by_pieces(terms: list[tuple[Tensor, int]], length: int) -> Tensor:
+    """Add shifted slices range by range, which spares the loop a mask on every coordinate."""
+    cuts = sorted({0, length} | {at + extent for x, at in terms for extent in (0, len(x))})
+    pieces = []
+    for low, high in itertools.pairwise(cuts):
+        parts = [x[low - at : high - at] for x, at in terms if at <= low and high <= at + len(x)]
+        zeros = terms[0][0].new_zeros(high - low, *terms[0][0].shape[1:])
+        pieces.append(functools.reduce(operator.add, parts or [zeros]))
+    return torch.cat(pieces)
 
 
 def _reduced(angle: Node) -> Node | None:
+    """Return r if an angle is π r in float32, with r = x - round x."""
     if angle.target is not aten.mul.Tensor or angle.args[1] != math.pi:
         return None
     r: Any = angle.args[0]
@@ -61,29 +94,101 @@ def _reduced(angle: Node) -> Node | None:
     )
 
 
-def hoist_scalars(module: fx.GraphModule, runs: int, realize: Any) -> None:
-    """Store each run's scalars before a loop over its coordinates, which would recompute them."""
+def _expm1(x: Tensor) -> Tensor:
+    """Inductor's vector form is exp(x) - 1, which has no digits left near 0."""
+    return torch.tanh(x / 2) * (x.exp() + 1)
 
-    def size(node: Node) -> int:
-        value = node.meta.get("val")
-        return value.numel() if isinstance(value, Tensor) else 0
 
-    def origin(node: Node) -> Node:
-        while getattr(node.target, "is_view", False) or node.target is aten.clone.default:
-            node = node.all_input_nodes[0]
-        return node
+def _root(x: Tensor, exponent: float) -> Any:
+    """A general power costs three times a logarithm and an exponential."""
+    is_root = 0 < abs(exponent) < 1 and abs(exponent) != 0.5 and x.dtype == torch.float32
+    return (x.log() * exponent).exp() if is_root else NotImplemented
 
-    graph = module.graph
-    used = [arg for node in graph.nodes if size(node) > runs for arg in node.all_input_nodes]
-    for node in dict.fromkeys(map(origin, used)):
-        if size(node) <= runs and node.all_input_nodes and _computed(node):
+
+def _variance(
+    x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
+) -> Tensor:
+    """Two plain sums are faster than Welford's one, and as accurate."""
+    squares = (x - x.mean(dim, keepdim=True)).square().sum(dim, keepdim=keepdim)
+    return squares / max(
+        0, x.numel() // squares.numel() - (1 if correction is None else correction)
+    )
+
+
+DECOMPOSITIONS = {
+    aten.expm1.default: _expm1,
+    aten.isnan.default: lambda x: x != x,
+    aten.pow.Tensor_Scalar: _root,
+    aten.var.correction: _variance,
+}
+
+
+def store_shared_work(graph: fx.Graph, runs: int, realize: Any) -> None:
+    """Make Inductor compute two kinds of value once, where it would inline them into every use.
+
+    One is a run's scalar, which a loop over coordinates would repeat. The other is a long
+    expression with several uses, whose inlining takes time exponential in its depth.
+    """
+    work: dict[Node, int] = {}
+    in_loops = {
+        _behind_views(arg)
+        for node in graph.nodes
+        if _size(node) > runs
+        for arg in node.all_input_nodes
+    }
+    for node in list(graph.nodes):
+        inlined = [
+            work[arg] for arg in node.all_input_nodes for _ in range(node.args.count(arg) or 1)
+        ]
+        free = _behind_views(node) is not node
+        work[node] = (
+            sum(inlined) + (any(inlined) and not free) if inlined else node.op == "placeholder"
+        )
+        if _is_reduction(node):
+            work[node] = 1
+        scalar = node in in_loops and _size(node) <= runs and work[node] > 1
+        long = len(node.users) > 1 and work[node] > _MAX_INLINED
+        if (scalar or long) and not free and _size(node):
             with graph.inserting_after(node):
-                stored = graph.call_function(realize, (node, node.meta["val"].stride()))
+                stored = graph.call_function(realize, (node,))
             stored.meta.update(node.meta)
-            node.replace_all_uses_with(stored, lambda user, stored=stored: user is not stored)  # type: ignore[misc]
-    module.recompile()
+            node.replace_all_uses_with(stored, functools.partial(operator.is_not, stored))
+            work[stored] = 1
 
 
-def _computed(node: Node) -> bool:
-    """Tell a value that depends on an argument from a constant, which the compiler folds."""
-    return node.op == "placeholder" or any(map(_computed, node.all_input_nodes))
+def delay_reductions(graph: fx.Graph) -> None:
+    """Store results as early as is safe: Inductor fuses a sum only into a loop that precedes it."""
+    stores = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    order: dict[Node, None] = {}
+
+    def place(node: Node) -> None:
+        if node not in order:
+            for arg in sorted(node.all_input_nodes, key=_size, reverse=True):
+                place(arg)
+            order[node] = None
+
+    if any(len(store.args[0].users) > 1 for store in stores):
+        return
+    for store in sorted(stores, key=_size, reverse=True):
+        place(store)
+    for node in order:
+        if node.op != "placeholder":
+            graph.output_node().prepend(node)
+
+
+def _size(node: Node) -> int:
+    value = node.meta.get("val")
+    return value.numel() if isinstance(value, Tensor) else 0
+
+
+def _is_reduction(node: Node) -> bool:
+    return (
+        any(_size(arg) > _size(node) for arg in node.all_input_nodes)
+        and _behind_views(node) is node
+    )
+
+
+def _behind_views(node: Node) -> Node:
+    while getattr(node.target, "is_view", False) or node.target is aten.clone.default:
+        node = node.all_input_nodes[0]
+    return node

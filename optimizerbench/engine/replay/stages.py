@@ -23,8 +23,8 @@ from optimizerbench.records import digest
 Address = tuple[Any, ...]
 """Where a value lives: a `source` of the graph, or ("new", slot), ("scratch", spec, n), ("out", n)."""
 
-_FUSED_UP_TO = 8
-"""A task of at most this many operations on whole vectors costs less to repeat than to store."""
+_FUSED_UP_TO = 10
+"""A step of so few operations on whole vectors is one stage: a second call would show."""
 
 
 @dataclass
@@ -66,7 +66,7 @@ def lay_out(trace: Trace, dtype: torch.dtype, device: str) -> Layout:
     live = _ancestors([node for node, _ in outputs + updates])
     nodes = [node for node in trace.graph.fx.nodes if node in live and node.op != "placeholder"]
     last = 2 * len(trace.losses)
-    fused = sum(n.meta["stage"] % 2 and _is_vector(n) for n in nodes) <= _FUSED_UP_TO
+    fused = sum(map(_is_vector, nodes)) <= _FUSED_UP_TO
     stage_of = {node: last if fused else node.meta["stage"] for node in nodes}
 
     results: dict[int, list[tuple[Node, Address]]] = {index: [] for index in range(last + 1)}
