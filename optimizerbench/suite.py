@@ -1,5 +1,6 @@
 """A suite: what to run and by which protocol. docs/suites.md lists the keys."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,18 @@ from optimizerbench.records import Dtype, Measure, Offset, digest
 
 FIRST_TUNING_SEED = 1_000_000
 _SEEDS_PER_REPEAT = 1000
+_MAX_STEPS = 10_000_000
+PROTOCOL_KEYS = (
+    "steps",
+    "box",
+    "offset",
+    "dtype",
+    "measure",
+    "tie_tolerance",
+    "aggregate",
+    "tuning",
+)
+"""What cells must share to be ranked together."""
 
 Count = Annotated[int, Field(strict=True, ge=1)]
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -80,7 +93,7 @@ class Suite(_Table):
         list[Annotated[Listing, BeforeValidator(_listing)]], Field(min_length=1), _Listed
     ]
     seeds: Annotated[Count, Field(le=FIRST_TUNING_SEED)] = 100
-    steps: Count = 1000
+    steps: Annotated[Count, Field(le=_MAX_STEPS)] = 1000
     box: tuple[FiniteFloat, FiniteFloat] | None = None
     offset: Offset = "scalar"
     dtype: Dtype = "float32"
@@ -118,9 +131,8 @@ class Suite(_Table):
 
     @property
     def protocol(self) -> str:
-        """A digest of what cells must share to be ranked together."""
-        shared = self.steps, self.box, self.offset, self.dtype, self.measure
-        return digest(*shared, self.tie_tolerance, self.aggregate, self.tuning.model_dump())
+        shared = self.model_dump(include=set(PROTOCOL_KEYS))
+        return digest(*(shared[key] for key in PROTOCOL_KEYS))
 
 
 def built_in() -> dict[str, Path]:
@@ -139,12 +151,21 @@ def read_suite(source: str | Path | Mapping[str, Any] | Suite, **overrides: Any)
     changed = _validated(dict(suite) | given, suite.base)
     selected: dict[str, Any] = {}
     if "tasks" in given:
-        listed = {Path(task).name.replace(".py", ""): task for task in suite.tasks}
-        selected["tasks"] = [listed.get(task) or _from_here(task) for task in changed.tasks]
+        selected["tasks"] = [_selected_task(task, suite) for task in changed.tasks]
     if "optimizers" in given:
         selected["optimizers"] = [_selected(item, suite) for item in changed.optimizers]
     changed._as_written = suite.as_written
     return changed.model_copy(update=selected)
+
+
+def _selected_task(name: str, suite: Suite) -> str:
+    """Return the suite's own file for a bare function's name, at whatever dimension."""
+    for listed in suite.tasks:
+        path, is_file, _ = listed.rpartition(".py")
+        found = re.fullmatch(rf"{re.escape(Path(path).name)}(-\d+[kKmM]?)?", name.strip())
+        if is_file and found:
+            return f"{path}.py{found[1]}" if found[1] else listed
+    return _from_here(name)
 
 
 def _selected(item: Listing, suite: Suite) -> Listing:
@@ -168,12 +189,14 @@ def _from_here(name: str) -> str:
 def _keys(source: str | Path | Mapping[str, Any]) -> tuple[Mapping[str, Any], Path]:
     if isinstance(source, Mapping):
         return source, Path()
-    shipped = built_in().get(str(source))
+    shipped = built_in().get(str(source).lower())
     path = shipped or Path(source).expanduser()
     if not path.is_file() and not path.suffix:
         raise unknown("suite", str(source), built_in())
     try:
         return tomllib.loads(path.read_text("utf-8-sig")), Path() if shipped else path.parent
+    except UnicodeError as error:
+        raise InputError(f"cannot read {path}: save it as UTF-8 ({error})") from error
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
 

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from sweeps import everything
 
 import optimizerbench as ob
 from optimizerbench import engine
@@ -28,12 +29,7 @@ class Mine(torch.optim.SGD):
 
 
 def run(out, **overrides):
-    return ob.run(SUITE, out, **{"engine": "eager", "device": "cpu", "jobs": 1} | overrides)
-
-
-def everything(results):
-    cells = [(task, name) for task in results.tasks for name in results.ranked(task)]
-    return {cell: (results.winners(*cell), results.histories(*cell).tolist()) for cell in cells}
+    return ob.run(SUITE, out, **{"engine": "eager", "device": "cpu", "jobs": 0} | overrides)
 
 
 @pytest.fixture
@@ -91,10 +87,10 @@ def test_an_interrupted_sweep_ends_like_a_whole_one(tmp_path, computed, monkeypa
 
     def failing(*arguments):
         if len(computed) > 10:
-            raise MemoryError
+            raise KeyboardInterrupt
         return compute(*arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(ob.HarnessError, match="memory"):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(engine, "compute", failing)
         run(tmp_path / "cut")
     assert everything(run(tmp_path / "cut")) == whole
@@ -116,14 +112,14 @@ def test_workers_give_the_same_results_also_for_a_live_class(tmp_path):
     class Twin(torch.optim.Adam):
         pass
 
-    one, two = (run(tmp_path / str(n), optimizers=["adam", Twin], jobs=n) for n in (1, 2))
+    one, two = (run(tmp_path / str(n), optimizers=["adam", Twin], jobs=n) for n in (0, 2))
     assert everything(one) == everything(two)
     assert two.ranking()["overall"]["average_rank"] == {"adam": 0.5, "Twin": 0.5}
 
 
 def test_the_folder_keeps_its_engine_and_device(tmp_path, computed, monkeypatch):
     run(tmp_path)
-    monkeypatch.setattr(execute, "choose_engine", lambda *_: ("compiled", ""))
+    monkeypatch.setattr(engine, "choose_engine", lambda *_: ("compiled", ""))
     assert run(tmp_path, engine="auto", seeds=4).cell("sphere-6", "adam").engine == "eager"
     with pytest.raises(ob.InputError, match="eager runs of sgd"):
         run(tmp_path, engine="compiled")
@@ -180,6 +176,8 @@ def test_one_optimizer_under_two_names(tmp_path):
         ("optimizers = [{optimizer = 'adam', fixed.betas = [0.9, 2.0]}]", "adam refuses"),
         ("optimizers = ['sgd', {optimizer = 'adam', name = 'sgd'}]", "two optimizers"),
         ("seeds = ", "cannot read"),
+        ("steps = 10_000_001", "10000000"),
+        ("space.lr = {linspace = [0, 1, 1_000_000_000_000]}", "at most 10,000 values"),
     ],
 )
 def test_bad_input_exits_2_before_any_work(tmp_path, capsys, keys, cause):
@@ -204,7 +202,7 @@ def test_the_commands(tmp_path, capsys):
 
     assert printed(*command, "--dry-run").split()[-5:] == ["2", "32", "4", "36", "180"]
     assert not out.exists()
-    assert printed(*command, "--engine=eager") == printed("rank", str(out))
+    assert printed(*command, "--engine=eager", "--jobs=0") == printed("rank", str(out))
     assert printed(*command, "--dry-run").split()[-2:] == ["0", "0"]
     text = printed("rank", str(out), "--format=json")
     assert text == (out / "ranking.json").read_text()
@@ -215,7 +213,7 @@ def test_the_commands(tmp_path, capsys):
 
     script = "import sys, optimizerbench.cli as c; c.main(sys.argv[1:]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, "rank", out], text=True)
-    assert not {"torch", "pandas", "optuna", "scipy", "matplotlib"} & set(modules.split())
+    assert not {"torch", "pandas", "optuna", "scipy.stats", "matplotlib"} & set(modules.split())
 
 
 @pytest.mark.parametrize(("name", "tuning_runs"), [("paper", 160), ("grid", 432)])

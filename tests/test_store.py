@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
-from optimizerbench import HarnessError, InputError
+from optimizerbench import HarnessError, InputError, load, run
 from optimizerbench.records import Result, as_setting
 from optimizerbench.store import Choice, Runs, Store
 from optimizerbench.store.files import atomic
@@ -42,3 +45,23 @@ def test_a_foreign_folder_is_refused(tmp_path, name, cause):
     (tmp_path / name).write_text('{"format": 2}')
     with pytest.raises(InputError, match=cause):
         Store(tmp_path).manifest()
+
+
+def test_a_folder_of_format_1_is_read():
+    results = load(Path(__file__).parent / "data" / "format-1")
+    assert results.winners("sphere-4", "sgd") == [(("lr", 0.4),)]
+    losses = results.histories("sphere-4", "sgd")
+    # The start is uniform in the box, drawn after the offset. A step multiplies the loss by 0.04.
+    generators = [np.random.default_rng(seed) for seed in range(3)]
+    starts = [(rng.normal(), (rng.uniform(-10, 10, 4) ** 2).sum())[1] for rng in generators]
+    np.testing.assert_allclose(losses, np.outer(starts, 0.04 ** np.arange(5)), rtol=1e-4)
+    assert results.statuses("sphere-4", "wild") == ["diverged"] * 3
+    assert results.ranking()["overall"]["average_rank"] == {"sgd": 1, "wild": 0}
+
+
+def test_the_format_that_is_written_is_the_fixtures(tmp_path):
+    data = Path(__file__).parent / "data"
+    run(data / "format-1.toml", tmp_path, jobs=0, device="cpu")
+    old, new = (pq.read_schema(next(f.glob("runs/*/*"))) for f in (data / "format-1", tmp_path))
+    assert old.equals(new, check_metadata=True)
+    assert load(tmp_path).manifest.protocol == load(data / "format-1").manifest.protocol

@@ -6,6 +6,7 @@ It imports heavy libraries inside `execute`, so that `--help` and `rank` need no
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -13,7 +14,13 @@ from optimizerbench.errors import HarnessError, InputError
 
 COMMANDS: list[str] = [
     "run",
+    "compare",
+    "check",
     "rank",
+    "report",
+    "animate",
+    "merge",
+    "minimize",
     "list",
 ]
 
@@ -31,6 +38,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         return args.execute(args) or 0
-    except (InputError, HarnessError) as error:
-        print(f"optimizerbench: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+    except InputError as error:
+        return _failed(error, str(error), 2)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (HarnessError, OSError) as error:
+        return _failed(error, str(error), 1)
+    except MemoryError as error:
+        return _failed(error, f"memory ran out. {error}", 1)
+    except KeyboardInterrupt as error:
+        return _failed(error, "interrupted", 130)
+
+
+def _failed(error: BaseException, message: str, status: int) -> int:
+    print(f"optimizerbench: {message}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    return status

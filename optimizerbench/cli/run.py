@@ -20,13 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tasks", metavar="T,U", type=names, help="run these instead of the suite's")
     add("--seeds", metavar="N", type=int, help="evaluation seeds")
     add("--steps", metavar="N", type=int, help="evaluations in a run")
-    add("--jobs", metavar="N", type=int, help="workers (default: one for each core or GPU)")
+    add("--jobs", metavar="N", type=int, help="workers (default: one a core or GPU; 0: none)")
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     add("--engine", default="auto", help="auto (default), compiled or eager")
+    add("--cluster", metavar="ADDRESS", help="compute on the workers of this Dask scheduler")
+    add("--timeout", metavar="SECONDS", type=float, help="the time limit of one run")
+    add("--memory", metavar="GB", type=float, help="the memory limit of one worker")
+    add("--only", action="store_true", help="leave names of earlier commands out of the ranking")
     add("--dry-run", action="store_true", help="print the amount of work, and do none")
 
 
-def execute(args: argparse.Namespace) -> None:
+def execute(args: argparse.Namespace) -> int:
     from optimizerbench.report import ranking_table
     from optimizerbench.suite import read_suite
 
@@ -36,8 +40,12 @@ def execute(args: argparse.Namespace) -> None:
     from optimizerbench.experiment import Experiment, plan
 
     out = args.out or Path("results", Path(args.suite).stem)
-    experiment = Experiment(plan(suite), out, args.device, args.engine)
-    print(_work(experiment) if args.dry_run else ranking_table(experiment.run(args.jobs)))
+    experiment = Experiment(plan(suite), out, args.device, args.engine, args.cluster, args.only)
+    if args.dry_run:
+        print(_work(experiment))
+    else:
+        print(ranking_table(experiment.run(args.jobs, args.timeout, args.memory)))
+    return 1 if experiment.stopped else 0
 
 
 def _work(experiment: "Experiment") -> str:

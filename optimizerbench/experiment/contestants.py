@@ -1,15 +1,21 @@
 """A suite's optimizers, each with its search space, checked before any work."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from optimizerbench import engine, field
+from optimizerbench import field
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.records import Entry, Run, Setting, as_setting
+from optimizerbench.experiment import calls
+from optimizerbench.records import Entry, Protocol, Run, Setting, as_setting
 from optimizerbench.suite import Listing, Suite
 from optimizerbench.task import get_task
 from optimizerbench.tuning import Space, default_rules, is_value, space_of
+from optimizerbench.workers import Call, Fault, Here, Worker, memory_share
+
+_CONSTRUCTING_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -22,8 +28,9 @@ def contestants_of(suite: Suite) -> list[Contestant]:
     """Expand the fields. An optimizer that is also listed by itself takes its place in them."""
     found: dict[str, Contestant] = {}
     listed: dict[str, Contestant] = {}
-    for listing, from_field in _expanded(suite.optimizers):
-        contestant = _contestant(listing, suite)
+    with contextlib.closing(Worker(memory_share(1), calls.PRELOAD)) as worker:
+        made = [(_contestant(one, suite, worker), of) for one, of in _expanded(suite.optimizers)]
+    for contestant, from_field in made:
         name = contestant.entry.name
         if not from_field and listed.setdefault(name, contestant) != contestant:
             raise InputError(f"two optimizers are named {name!r}; give one another `name`")
@@ -35,7 +42,8 @@ def contestants_of(suite: Suite) -> list[Contestant]:
 
 def _expanded(listings: Iterable[Listing]) -> Iterator[tuple[Listing, bool]]:
     for listing in listings:
-        members = isinstance(listing.optimizer, str) and field.fields().get(listing.optimizer)
+        name = listing.optimizer
+        members = isinstance(name, str) and field.fields().get(name.strip().lower())
         if not members:
             yield listing, False
         elif listing.name or listing.fixed or listing.space:
@@ -44,8 +52,9 @@ def _expanded(listings: Iterable[Listing]) -> Iterator[tuple[Listing, bool]]:
             yield from ((Listing(optimizer=m), True) for m in members)
 
 
-def _contestant(listing: Listing, suite: Suite) -> Contestant:
-    known = field.get_entry(listing.optimizer, suite.base)
+def _contestant(listing: Listing, suite: Suite, worker: Worker) -> Contestant:
+    isolate = functools.partial(_isolated, worker)
+    known = field.get_entry(listing.optimizer, suite.base, listing.fixed, listing.space, isolate)
     field.check_keywords(known, [*listing.fixed, *listing.space])
     for keyword, value in as_setting(listing.fixed):
         if keyword in listing.space:
@@ -61,11 +70,19 @@ def _contestant(listing: Listing, suite: Suite) -> Contestant:
     )
     contestant = Contestant(entry, space_of(entry, suite.space, listing.space))
     if listing.fixed or listing.space or suite.space:
-        _check_values(contestant, Contestant(known, space_of(known)))
+        _check_values(contestant, Contestant(known, space_of(known)), worker)
     return contestant
 
 
-def _check_values(changed: Contestant, shipped: Contestant) -> None:
+def _isolated(worker: Worker, trial: Callable[[], Protocol]) -> Protocol | None:
+    call = Call(lambda device, overdue: [trial()], _CONSTRUCTING_SECONDS)
+    try:
+        return worker.answer(call.packed(), "cpu")[0]
+    except Fault:
+        return None  # The sweep meets it again, and stops this optimizer alone.
+
+
+def _check_values(changed: Contestant, shipped: Contestant, worker: Worker) -> None:
     """Construct the optimizer with each value that the suite gives it: it knows its ranges."""
     first = [0] * len(changed.space.axes)
     points = [first] + [
@@ -74,17 +91,25 @@ def _check_values(changed: Contestant, shipped: Contestant) -> None:
         if axis not in shipped.space.axes
         for index in range(1, len(axis.values))
     ]
-    for setting in map(changed.space.setting, points):
-        message = _refusal(changed.entry, setting)
-        unchanged = shipped.space.setting([0] * len(shipped.space.axes))
-        if message and message != _refusal(shipped.entry, unchanged):
+    settings = [changed.space.setting(point) for point in points]
+    unchanged = shipped.entry, shipped.space.setting([0] * len(shipped.space.axes))
+    try:
+        usual, *messages = _refusals([unchanged, *((changed.entry, s) for s in settings)], worker)
+    except Fault:
+        return  # The sweep meets it again, and stops this optimizer alone.
+    for setting, message in zip(settings, messages, strict=True):
+        if message and message != usual:
             given = ", ".join(f"{key}={value!r}" for key, value in changed.entry.fixed + setting)
             raise InputError(f"{changed.entry.name} refuses {given}: {message}")
 
 
-def _refusal(entry: Entry, setting: Setting) -> str:
-    run = Run(entry, setting, get_task("sphere-16"), seed=0, steps=1)
-    return engine.compute([run], "eager", "cpu")[0].message
+def _refusals(tries: Sequence[tuple[Entry, Setting]], worker: Worker) -> list[str]:
+    task = get_task("sphere-16")
+    runs = [Run(entry, setting, task, seed=0, steps=1) for entry, setting in tries]
+    call = Call(functools.partial(calls.messages, runs), _CONSTRUCTING_SECONDS)
+    if calls.is_shipped(runs[0]):
+        return Here("cpu").submit(call).result()
+    return worker.answer(call.packed(), "cpu")
 
 
 def _check_shared_keywords(suite: Suite, contestants: list[Contestant]) -> None:
@@ -92,6 +117,6 @@ def _check_shared_keywords(suite: Suite, contestants: list[Contestant]) -> None:
     valid = set(default_rules()).union(*(c.entry.defaults for c in contestants))
     if not valid.issuperset(suite.space):
         for listing, _ in _expanded(suite.as_written):
-            valid.update(field.get_entry(listing.optimizer, suite.base).defaults)
+            valid.update(field.keywords_of(listing.optimizer, suite.base))
     for keyword in sorted(suite.space.keys() - valid):
         raise unknown("hyperparameter", keyword, valid)

@@ -1,28 +1,31 @@
 """Carry out a plan in a results folder."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
-from optimizerbench.engine import choose_engine, resolve_device
-from optimizerbench.errors import InputError, unknown
-from optimizerbench.experiment import units
-from optimizerbench.experiment.job import CellJob
-from optimizerbench.experiment.plan import Cell, manifest_of, plan
+from optimizerbench.engine import resolve_device
+from optimizerbench.errors import HarnessError, InputError, unknown
+from optimizerbench.experiment import needs, pools, units
+from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
+from optimizerbench.experiment.ledger import Ledger
+from optimizerbench.experiment.plan import Cell, changes, manifest_of, plan
 from optimizerbench.experiment.scheduler import Scheduler
 from optimizerbench.experiment.sweep import sweep
-from optimizerbench.experiment.workers import local_pools
-from optimizerbench.results import Results, evaluation_runs
-from optimizerbench.store import CellRecord, Choice, Store
+from optimizerbench.results import Results
+from optimizerbench.store import Damaged, Manifest, Store
+from optimizerbench.store.repair import device_of_runs, repair
 from optimizerbench.suite import Suite, read_suite
+from optimizerbench.workers import Pool
 
 _ENGINES = ("auto", "compiled", "eager")
+_CLUSTER_DEVICES = ("auto", "cpu", "cuda")
 _TINY_SECONDS = 5.0  # less work than this is done before workers would have imported torch
-_BAR = "{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left{postfix}"
+_log = logging.getLogger("optimizerbench")
 
 
 def run(
@@ -32,36 +35,45 @@ def run(
     jobs: int | None = None,
     device: str = "auto",
     engine: str = "auto",
+    cluster: str | None = None,
+    timeout: float | None = None,
+    memory: float | None = None,
+    only: bool = False,
     **overrides: Any,
 ) -> Results:
     """Tune, evaluate and rank a suite in `out`, computing only what is not there yet.
 
     `suite` is a built-in name, a TOML file or a mapping. `overrides` replace its keys.
     """
-    return Experiment(plan(read_suite(suite, **overrides)), out, device, engine).run(jobs)
+    cells = plan(read_suite(suite, **overrides))
+    return Experiment(cells, out, device, engine, cluster, only).run(jobs, timeout, memory)
 
 
 class Experiment:
-    """Cells of one suite, checked against a folder. Nothing is written until `run`."""
+    """Cells of one suite, checked against a folder. Nothing is written until `run`.
+
+    With `only`, the folder's ranking leaves out the names of earlier commands.
+    """
 
     def __init__(
-        self, cells: Sequence[Cell], out: str | Path, device: str = "auto", engine: str = "auto"
+        self,
+        cells: Sequence[Cell],
+        out: str | Path,
+        device: str = "auto",
+        engine: str = "auto",
+        cluster: str | None = None,
+        only: bool = False,
     ) -> None:
         if engine not in _ENGINES:
             raise unknown("engine", engine, _ENGINES)
-        self._store, self._engine = Store(out), engine
-        earlier = self._store.manifest()
-        self.device = resolve_device(earlier.device if earlier and device == "auto" else device)
-        kind = self.device.partition(":")[0]
-        if earlier and earlier.device != kind:
-            raise self._mixed(f"runs from the device {earlier.device}", kind)
-        self._manifest = manifest_of(cells, kind, earlier)
+        if cluster and device not in _CLUSTER_DEVICES:
+            raise unknown("device for a cluster:", device, _CLUSTER_DEVICES)
+        self._planned, self._store, self._only = cells, Store(out), only
+        self._asked, self._engine, self._cluster = device, engine, cluster
         self.skipped = [cell for cell in cells if cell.skipped]
-        self.cells = [self._resumed(cell) for cell in cells if not cell.skipped]
-        self._choices: dict[str, Choice] = {}
-        if engine != "auto":
-            for cell in self.cells:
-                self._choice(cell)
+        self.stopped: dict[tuple[str, str], str] = {}
+        """After `run`: why an optimizer was stopped, by task and name."""
+        self._look()
 
     def outstanding(self, cell: Cell) -> int:
         """Return at most how many runs a cell needs. Which ones, its tuning may yet decide."""
@@ -69,22 +81,93 @@ class Experiment:
         wanted = next(sweep(cell, runs.histories))
         return cell.planned(len(cell.searches)) - len(wanted) + len(runs.missing(wanted))
 
-    def run(self, jobs: int | None = None) -> Results:
-        if jobs is not None and jobs < 1:
-            raise InputError(f"jobs must be at least 1, not {jobs}")
-        self._store.write_manifest(self._manifest)
-        for cell in self.skipped:
-            task, name = cell.task.name, cell.entry.name
-            self._record(CellRecord(task=task, optimizer=name, runs=cell.key, skipped=cell.skipped))
-        total = sum(_weight(cell) * cell.planned(len(cell.searches)) for cell in self.cells)
-        with (
-            local_pools(self.device, jobs or (1 if self._is_tiny() else None)) as pools,
-            tqdm(total=total, bar_format=_BAR, disable=None, leave=False, smoothing=0) as bar,
-        ):
-            Scheduler([functools.partial(self._job, c, bar) for c in self.cells], pools).run()
-        results = Results(self._store.folder)
-        self._store.write_ranking(results.ranking())
+    def run(
+        self, jobs: int | None = None, timeout: float | None = None, memory: float | None = None
+    ) -> Results:
+        """`timeout` is the limit of one run in seconds, and `memory` that of one worker in GB."""
+        if jobs is not None and (jobs < 0 or self._cluster):
+            raise InputError("jobs must be at least 0, and a cluster has its own number of workers")
+        for name, limit in (("timeout", timeout), ("memory", memory)):
+            if limit is not None and not limit > 0:
+                raise InputError(f"{name} must be above 0, not {limit}")
+        memory = memory and 1e9 * memory
+        needs.check_command(self.cells)
+        if not self._cluster:
+            needs.check_worker(self.cells, memory)
+        with self._store.locked(), self._resumable():
+            repair(self._store)
+            self._look()  # Another command may have run since the first look.
+            needs.check_disk(self.cells, self._store.folder, self.outstanding)
+            with self._pool(jobs, memory) as pool:
+                self._sweep(pool, Terms(self._engine, self.device, timeout))
+            results = Results(self._store.folder)
+            self._store.write_ranking(results.ranking())
         return results
+
+    def _look(self) -> None:
+        """Read what the folder holds, and refuse to mix devices or engines in it."""
+        try:
+            self._earlier = self._store.manifest()
+            held = self._earlier.device if self._earlier else None
+        except Damaged:
+            self._earlier, held = None, device_of_runs(self._store)
+        held = held if self._store.run_keys() else None
+        device = held if held and self._asked == "auto" else self._asked
+        self.device = device if self._cluster else resolve_device(device)
+        if held and held != self._kind:
+            raise self._mixed(f"runs from the device {held}", self._kind)
+        manifest = self._manifest()
+        self.cells = [self._resumed(cell, manifest) for cell in self._planned if not cell.skipped]
+        for cell in self.cells if self._engine != "auto" else ():
+            with contextlib.suppress(Damaged):
+                stored = self._store.runs(cell.key).choice()
+                if stored and stored.engine != self._engine:
+                    runs = f"{stored.engine} runs of {cell.entry.name} on {cell.task.name}"
+                    raise self._mixed(runs, self._engine)
+
+    @property
+    def _kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    def _manifest(self) -> Manifest:
+        return manifest_of(self._planned, self._kind, None if self._only else self._earlier)
+
+    def _resumed(self, cell: Cell, manifest: Manifest) -> Cell:
+        with contextlib.suppress(Damaged):
+            record = self._store.cell(manifest, cell.task.name, cell.entry.name)
+            if record and not cell.searches:
+                return dataclasses.replace(cell, searches=record.searches)
+        return cell
+
+    def _mixed(self, held: str, asked: str) -> InputError:
+        return InputError(
+            f"{self._store.folder} holds {held}, which {asked} ones would not repeat exactly; "
+            "use `auto` or another folder"
+        )
+
+    @contextlib.contextmanager
+    def _resumable(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, HarnessError, MemoryError) as error:
+            error.add_note(
+                f"Finished work is kept in {self._store.folder}. The same command resumes."
+            )
+            raise
+
+    @contextlib.contextmanager
+    def _pool(self, jobs: int | None, memory: float | None) -> Iterator[Pool]:
+        if self._cluster:
+            with pools.cluster(self.cells, self._cluster, self.device, memory) as opened:
+                pool, self.device = opened
+                yield pool
+        else:
+            unfinished = filter(self.outstanding, self.cells)
+            with (
+                pools.local(self.cells, self.device, jobs, memory, self._is_tiny()) as pool,
+                pools.compiling_ahead(unfinished, self._engine, self.device, pool),
+            ):
+                yield pool
 
     def _is_tiny(self) -> bool:
         seconds = 0.0
@@ -94,51 +177,18 @@ class Experiment:
                 return False
         return True
 
-    def _resumed(self, cell: Cell) -> Cell:
-        record = self._store.cell(self._manifest, cell.task.name, cell.entry.name)
-        if cell.searches or record is None:
-            return cell
-        return dataclasses.replace(cell, searches=record.searches)
+    def _sweep(self, pool: Pool, terms: Terms) -> None:
+        def job(kind: type[CellJob], cell: Cell) -> CellJob:
+            return kind(cell, self._store.runs(cell.key), terms, ledger)
 
-    def _choice(self, cell: Cell) -> Choice:
-        """Return a cell's engine: the one that its stored runs have, if there are any."""
-        if cell.key not in self._choices:
-            stored = self._store.runs(cell.key).choice()
-            if stored and self._engine not in ("auto", stored.engine):
-                held = f"{stored.engine} runs of {cell.entry.name} on {cell.task.name}"
-                raise self._mixed(held, self._engine)
-            self._choices[cell.key] = stored or Choice(
-                *choose_engine(self._engine, cell.sample, cell.planned(), self.device)
-            )
-        return self._choices[cell.key]
-
-    def _mixed(self, held: str, asked: str) -> InputError:
-        return InputError(
-            f"{self._store.folder} holds {held}, which {asked} ones would not repeat exactly; "
-            "use `auto` or another folder"
-        )
-
-    def _job(self, cell: Cell, bar: tqdm) -> CellJob:
-        weight = _weight(cell)
-
-        def progress(computed: int, found: int) -> None:
-            bar.total -= found * weight
-            bar.set_postfix_str(f"{cell.entry.name} on {cell.task.name}", refresh=False)
-            bar.update(computed * weight)
-
-        runs = self._store.runs(cell.key)
-        return CellJob(cell, runs, self._choice(cell), self.device, progress, self._record)
-
-    def _record(self, record: CellRecord) -> None:
-        """Write a cell's record, unless the stored one says the same of more seeds."""
-        old = self._store.cell(self._manifest, record.task, record.optimizer)
-        if old and old.seeds > record.seeds > 0:
-            stored, new = (evaluation_runs(r.searches, record.seeds) for r in (old, record))
-            if stored == new:
-                return
-        self._store.write_cell(self._manifest, record)
-
-
-def _weight(cell: Cell) -> int:
-    """Return a run's share of the progress bar."""
-    return round(1e6 * units.seconds(cell.sample, "compiled"))
+        manifest = self._manifest()
+        for change in changes(self._earlier, manifest) if self._earlier else ():
+            _log.warning(change)
+        with contextlib.closing(Ledger(self._store, manifest, self.cells)) as ledger:
+            self.stopped = ledger.stopped
+            if self._engine == "compiled":
+                Scheduler([functools.partial(job, CompileCheck, c) for c in self.cells], pool).run()
+            self._store.write_manifest(manifest)
+            for cell in self.skipped:
+                ledger.skip(cell)
+            Scheduler([functools.partial(job, CellJob, c) for c in self.cells], pool).run()

@@ -1,53 +1,107 @@
 """One cell's sweep joined to its stored runs, so that only what is new is computed."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from optimizerbench.experiment import units
+from optimizerbench import engine
+from optimizerbench.errors import InputError
+from optimizerbench.experiment import calls, units
+from optimizerbench.experiment.ledger import Ledger
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.experiment.scheduler import Unit
 from optimizerbench.experiment.sweep import sweep
 from optimizerbench.records import Result
-from optimizerbench.store import CellRecord, Choice, Runs
+from optimizerbench.store import Choice, Pair, Runs
+from optimizerbench.workers import Call, Fault
+
+_Rounds = Generator[list[Unit], None, Any]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the command asks of every cell."""
+
+    engine: str
+    device: str
+    timeout: float | None
 
 
 class CellJob:
-    """Tells `progress` how many runs were computed and how many were found, and `finish` once."""
+    """Whatever needs the optimizer's code or the device, it asks of a worker."""
 
-    def __init__(
-        self,
-        cell: Cell,
-        runs: Runs,
-        choice: Choice,
-        device: str,
-        progress: Callable[[int, int], None],
-        finish: Callable[[CellRecord], None],
-    ) -> None:
-        self.engine = choice.engine
-        self._cell, self._runs, self._choice, self._device = cell, runs, choice, device
-        self._progress, self._finish = progress, finish
-        self._sweep = sweep(cell, runs.histories)
+    def __init__(self, cell: Cell, runs: Runs, terms: Terms, ledger: Ledger) -> None:
+        self._cell, self._runs, self._terms, self._ledger = cell, runs, terms, ledger
+        self._limit = terms.timeout or units.run_limit(cell.sample)
+        self._least = 1
+        self._rounds = self._work()
 
     def next_round(self, least: int) -> list[Unit]:
-        cell = self._cell
-        try:
-            while not (missing := self._runs.missing(wanted := next(self._sweep))):
-                self._progress(0, len(wanted))
-        except StopIteration as end:
-            self._finish(
-                CellRecord(
-                    task=cell.task.name,
-                    optimizer=cell.entry.name,
-                    runs=cell.key,
-                    seeds=cell.suite.seeds,
-                    searches=end.value,
-                    **self._choice._asdict(),
-                )
-            )
-            return []
-        self._progress(0, len(wanted) - len(missing))
-        parts = units.split(missing, cell.sample, self.engine, self._device, least)
-        return [[cell.run(*pair) for pair in part] for part in parts]
+        self._least = least
+        return next(self._rounds, [])
 
-    def keep(self, unit: Unit, results: Sequence[Result]) -> None:
-        self._runs.add([(run.setting, run.seed) for run in unit], results, self._choice)
-        self._progress(len(unit), 0)
+    def stop(self, fault: Fault) -> None:
+        self._ledger.stop(self._cell, fault)
+
+    def _work(self) -> _Rounds:
+        choice, block = self._runs.choice(), 0
+        wanting = sweep(self._cell, self._runs.histories)
+        while True:
+            try:
+                wanted = next(wanting)
+            except StopIteration as end:
+                assert choice, "a cell has at least one run"
+                self._ledger.finish(self._cell, end.value, choice)
+                return
+            missing = self._runs.missing(wanted)
+            self._ledger.progress(self._cell, found=len(wanted) - len(missing))
+            if missing:
+                choice = choice or (yield from self._choice())
+                block = block or (yield from self._block(choice))
+                yield self._units(missing, choice, block)
+
+    def _choice(self) -> Generator[list[Unit], None, Choice]:
+        asked = self._terms.engine, self._cell.sample, self._cell.planned()
+        if self._terms.engine == "eager":
+            return Choice(*engine.choose_engine(*asked, self._terms.device))
+        answer = yield from self._ask(functools.partial(calls.choose, *asked))
+        if isinstance(answer, InputError):
+            raise answer
+        return Choice(*answer)
+
+    def _block(self, choice: Choice) -> Generator[list[Unit], None, int]:
+        if choice.engine == "eager":
+            return 1
+        return (yield from self._ask(functools.partial(calls.block_size, self._cell.sample)))
+
+    def _ask(self, function: Callable[[str, bool], Iterable[Any]]) -> _Rounds:
+        answer: list[Any] = []
+        yield [Unit(Call(function, self._limit, self._runs.folder.name), answer.extend)]
+        return answer[0]
+
+    def _units(self, pairs: Sequence[Pair], choice: Choice, block: int) -> list[Unit]:
+        sample = self._cell.sample
+        each = units.seconds(sample, choice.engine, self._terms.device)
+        return [self._unit(p, choice) for p in units.split(pairs, sample, each, block, self._least)]
+
+    def _unit(self, pairs: Sequence[Pair], choice: Choice) -> Unit:
+        def keep(pieces: list[list[Result]]) -> None:
+            self._runs.add(pairs, [result for piece in pieces for result in piece], choice)
+            self._ledger.progress(self._cell, computed=len(pairs))
+
+        runs = [self._cell.run(*pair) for pair in pairs]
+        limit = units.unit_limit(runs, choice.engine, self._terms.device, self._limit)
+        compute = functools.partial(calls.compute, runs, choice.engine)
+        return Unit(Call(compute, limit, self._runs.folder.name), keep)
+
+
+class CompileCheck(CellJob):
+    """Only settles the engine, so that `compiled` is refused before any work."""
+
+    def stop(self, fault: Fault) -> None:
+        """Leave it to the cell's own job, which meets the same fault."""
+
+    def _work(self) -> _Rounds:
+        if self._runs.choice() is None:
+            yield from self._choice()

@@ -1,22 +1,26 @@
 """From a suite to its cells, and to the manifest that describes them."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import platform
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from optimizerbench import field
+from optimizerbench import field, resources
 from optimizerbench.errors import InputError
 from optimizerbench.experiment.contestants import Contestant, contestants_of
 from optimizerbench.records import PROTOCOL_VERSION, Code, Entry, Run, SameAs, Setting, Task, digest
 from optimizerbench.store import Described, Manifest, Search
-from optimizerbench.suite import Suite
+from optimizerbench.suite import PROTOCOL_KEYS, Suite
 from optimizerbench.task import get_task
 from optimizerbench.tuning import Space, settings_offered
 
-_LIBRARIES = ("optimizerbench", "torch", "pytorch-optimizer", "numpy", "optuna")
+LIBRARIES = ("optimizerbench", "torch", "pytorch-optimizer", "numpy", "optuna")
+MAX_SETTINGS = 10_000
+"""In one search. Every pair of them is compared."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,23 +52,39 @@ class Cell:
     def skipped(self) -> str:
         return field.why_skipped(self.entry, self.task)
 
+    @property
+    def offered(self) -> int:
+        """The number of settings that one search tries."""
+        return settings_offered(self.space, self.suite.tuning.method, self.suite.tuning.budget)
+
     def planned(self, known_searches: int = 0) -> int:
         """Return the number of its runs, leaving out the tuning of the known searches."""
-        tuning = self.suite.tuning
-        offered = settings_offered(self.space, tuning.method, tuning.budget)
         searches = max(0, self.suite.searches - known_searches) if self.space.size > 1 else 0
-        return searches * offered * tuning.seeds + self.suite.seeds
+        return searches * self.offered * self.suite.tuning.seeds + self.suite.seeds
 
 
 def plan(suite: Suite, contestants: Sequence[Contestant] | None = None) -> list[Cell]:
     """Return the cells of a suite's optimizers, or of others under the same protocol."""
+    with contextlib.redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
+        tasks = _tasks(suite)
+        contestants = contestants_of(suite) if contestants is None else contestants
+    cells = [Cell(suite, task, c.entry, c.space) for task in tasks for c in contestants]
+    for cell in cells:
+        if cell.offered > MAX_SETTINGS:
+            raise InputError(
+                f"a search of {cell.entry.name} would try {cell.offered:,} settings, and the limit "
+                f"is {MAX_SETTINGS:,}; use a smaller space, or `random` with a smaller budget"
+            )
+    return cells
+
+
+def _tasks(suite: Suite) -> list[Task]:
     tasks: dict[str, Task] = {}
     for name in suite.tasks:
         task = get_task(name, suite.box, suite.offset, suite.base)
         if tasks.setdefault(task.name, task) != task:
             raise InputError(f"two tasks are named {task.name!r}; rename one of their files")
-    contestants = contestants_of(suite) if contestants is None else contestants
-    return [Cell(suite, task, c.entry, c.space) for task in tasks.values() for c in contestants]
+    return list(tasks.values())
 
 
 def manifest_of(cells: Sequence[Cell], device: str, earlier: Manifest | None) -> Manifest:
@@ -73,9 +93,9 @@ def manifest_of(cells: Sequence[Cell], device: str, earlier: Manifest | None) ->
     tasks = {cell.task.name: cell.task for cell in cells}
     optimizers = {cell.entry.name: cell for cell in cells}
     resolved = suite.model_dump(exclude={"optimizers"})
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
     return Manifest(
-        suite=resolved | {"tasks": list(tasks), "optimizers": list(optimizers), "space": {}},
+        suite=resolved | {"tasks": list(tasks), "optimizers": list(optimizers)},
         protocol=digest(PROTOCOL_VERSION, suite.protocol),
         device=device,
         versions={"python": platform.python_version(), **versions},
@@ -83,6 +103,22 @@ def manifest_of(cells: Sequence[Cell], device: str, earlier: Manifest | None) ->
         optimizers=(earlier.optimizers if earlier else {})
         | {name: _optimizer(cell.entry, cell.space) for name, cell in optimizers.items()},
     )
+
+
+def changes(earlier: Manifest, manifest: Manifest) -> Iterator[str]:
+    """Yield a notice for each way in which a command takes stored runs out of the ranking."""
+    kept = "the earlier runs stay on disk, and count again if you go back"
+    if earlier.protocol != manifest.protocol:
+        keys = [
+            k for k in PROTOCOL_KEYS if digest(earlier.suite.get(k)) != digest(manifest.suite[k])
+        ]
+        yield f"the folder was last run with other {', '.join(keys) or 'rules'}; {kept}"
+    elif (seeds := manifest.suite["seeds"]) < earlier.suite["seeds"]:
+        yield f"the ranking now uses {seeds:,} of {earlier.suite['seeds']:,} seeds; {kept}"
+    named = (earlier.tasks, manifest.tasks), (earlier.optimizers, manifest.optimizers)
+    edited = [n for old, new in named for n in new if n in old and old[n].id != new[n].id]
+    if edited:
+        yield f"the code or the settings of {', '.join(edited)} have changed; {kept}"
 
 
 def _task(task: Task) -> Described:
@@ -106,6 +142,9 @@ def _shown(value: Any) -> Any:
 
 
 def _described(identity: str, code: Code, details: dict[str, Any]) -> Described:
+    file, _ = code.modules.get(code.origin.partition(":")[0], ("", ""))
+    if file and not file.startswith(str(resources.shipped("tasks"))):
+        details = details | {"file": file}  # so that `compare` finds a user's code again
     return Described(
         id=identity, code=code.digest, origin=code.origin, version=code.version, details=details
     )

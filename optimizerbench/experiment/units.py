@@ -1,31 +1,49 @@
-"""How much work to hand out at once. The estimates size units and never change a result."""
+"""How much work to hand out at once, and for how long. No estimate here changes a result."""
 
 import math
 from collections.abc import Sequence
 
-from optimizerbench import engine
 from optimizerbench.records import EngineName, Run
 from optimizerbench.store import Pair
 
 _UNIT_SECONDS = 3.0
 _UNIT_LOSSES = 2**22  # bounds the memory of a unit of very cheap runs
-_STEP_SECONDS = {"compiled": (1e-6, 0.4e-9), "eager": (100e-6, 5e-9)}  # fixed, per coordinate
-_GPU_SPEEDUP = 50  # a guess, per coordinate
+_STEP_SECONDS = {  # fixed, and per coordinate
+    ("compiled", "cpu"): (1e-6, 0.4e-9),
+    ("eager", "cpu"): (100e-6, 5e-9),
+    ("compiled", "cuda"): (0.09e-6, 0.015e-9),  # estimated, for a run in a full block
+    ("eager", "cuda"): (300e-6, 0.1e-9),  # estimated
+}
+_LEAST_LIMIT = 120.0
+_COMPILING_LIMIT = 300.0
+_SLOWEST = 100  # times the estimate
+_MATRIX_SECONDS = 1e-9  # for each d³ of a step that factors a d×d matrix
 
 
-def seconds(run: Run, engine_name: EngineName, device: str = "cpu") -> float:
+def seconds(run: Run, engine: EngineName, device: str = "cpu") -> float:
     """Estimate a run's time on one worker."""
-    fixed, per_coordinate = _STEP_SECONDS[engine_name]
-    speedup = 1 if device == "cpu" else _GPU_SPEEDUP
-    return run.steps * (fixed + per_coordinate * run.task.dim / speedup)
+    fixed, per_coordinate = _STEP_SECONDS[engine, device.partition(":")[0]]
+    return run.steps * (fixed + per_coordinate * run.task.dim)
+
+
+def run_limit(run: Run) -> float:
+    """Return the default time limit of one run, which is the same on every machine."""
+    factoring = run.steps * _MATRIX_SECONDS * run.task.dim**3 if run.entry.max_dim else 0
+    return _LEAST_LIMIT + _SLOWEST * seconds(run, "eager") + factoring
+
+
+def unit_limit(runs: Sequence[Run], engine: EngineName, device: str, each: float) -> float:
+    """Return how long a worker may stay silent. Eager runs report one by one."""
+    if engine == "eager":
+        return each
+    return each + _COMPILING_LIMIT + _SLOWEST * len(runs) * seconds(runs[0], engine, device)
 
 
 def split(
-    pairs: Sequence[Pair], sample: Run, engine_name: EngineName, device: str, least: int
+    pairs: Sequence[Pair], sample: Run, each: float, block: int, least: int
 ) -> list[Sequence[Pair]]:
-    """Cut runs into even units of whole blocks: `least` or more of them, if there are enough."""
-    block = engine.block_size(sample, device) if engine_name == "compiled" else 1
-    most = min(_UNIT_SECONDS / seconds(sample, engine_name, device), _UNIT_LOSSES / sample.steps)
+    """Cut runs of `each` seconds into even units of whole blocks: `least` or more, if it can."""
+    most = min(_UNIT_SECONDS / each, _UNIT_LOSSES / sample.steps)
     count = max(least, math.ceil(len(pairs) / most))
     size = block * math.ceil(len(pairs) / count / block)
     return [pairs[start : start + size] for start in range(0, len(pairs), size)]

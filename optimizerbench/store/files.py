@@ -1,16 +1,32 @@
-"""Writes that happen whole or not at all."""
+"""Writes that happen whole or not at all, and what can be wrong with a file."""
 
 import contextlib
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from optimizerbench.errors import HarnessError
+from optimizerbench.errors import HarnessError, InputError
 
 FORMAT = 1
 """The version of the folder's layout and columns."""
+DRAFT = f".{'[0-9a-f]' * 32}.tmp"
+"""Matches the hidden file of a write that has not finished."""
+
+
+class Damaged(HarnessError):
+    """A file of the store is not what was written."""
+
+    def __init__(self, path: Path, cause: Exception) -> None:
+        why = str(cause).strip().partition("\n")[0]
+        super().__init__(f"{path} is damaged ({why}); `optimizerbench run` computes it again")
+        self.path = path
+
+
+def check_format(path: Path, document: Any, version: int = FORMAT) -> None:
+    if isinstance(document, dict) and document.get("format", version) != version:
+        raise InputError(f"{path} has format {document['format']}; this release reads {version}")
 
 
 @contextlib.contextmanager

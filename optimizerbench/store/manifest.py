@@ -54,13 +54,15 @@ class Search(_Document):
 
 
 class CellRecord(_Document):
-    """How one optimizer was tuned and evaluated on one task. Written when that has finished."""
+    """How one optimizer was tuned and evaluated on one task. Written when that has ended."""
 
     task: str
     optimizer: str
     runs: Digest
     """The folder under runs/ that holds its histories."""
     skipped: str = ""
+    stopped: str = ""
+    """Why the latest command could not finish it. `seeds` then counts an earlier command's."""
     seeds: int = 0
     engine: EngineName | None = None
     why_eager: str = ""

@@ -15,6 +15,7 @@ from optimizerbench.records import Entry, Setting, as_setting
 
 Rules = Mapping[str, Any]
 _UNTUNED = {"tune": False}
+_MAX_COUNT = 10_000
 _FORMS = ("geomspace", "linspace", "like", "tune", "decay", "roots")
 
 
@@ -133,6 +134,8 @@ def _range(rule: Rules) -> list[float]:
         raise unknown("rule", form, _FORMS)
     match list(rule.items()):
         case [("geomspace" | "linspace" as form, [low, high, int(count)])] if count >= 1:
+            if count > _MAX_COUNT:
+                raise ValueError(f"a range has at most {_MAX_COUNT:,} values, not {count:,}")
             if not (math.isfinite(low + high) and (form == "linspace" or low * high > 0)):
                 raise ValueError(f"{form} cannot run from {low} to {high}")
             return [_rounded(value) for value in getattr(np, form)(low, high, count)]

@@ -1,0 +1,22 @@
+"""Join results folders from separate machines, if they agree."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", metavar="DIR", nargs="+", help="folders that `run` wrote")
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new or a results folder")
+
+
+def execute(args: argparse.Namespace) -> None:
+    from optimizerbench.report import ranking_table
+    from optimizerbench.results import load
+    from optimizerbench.store import Store
+    from optimizerbench.store.merge import merge
+
+    out = Store(args.out)
+    with out.locked():
+        merge([Store(source) for source in args.sources], out)
+        results = load(out.folder)
+        out.write_ranking(results.ranking())
+    print(ranking_table(results))

@@ -1,0 +1,78 @@
+"""What has become of each cell: its record in the folder, and the progress bar."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from optimizerbench.errors import HarnessError
+from optimizerbench.experiment import units
+from optimizerbench.experiment.plan import Cell
+from optimizerbench.results import evaluation_runs
+from optimizerbench.store import CellRecord, Choice, Manifest, Search, Store
+from optimizerbench.workers.calls import Fault, MachineFault
+
+_BAR = "{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left{postfix}"
+_log = logging.getLogger("optimizerbench")
+
+
+class Ledger:
+    def __init__(self, store: Store, manifest: Manifest, cells: Sequence[Cell]) -> None:
+        self.stopped: dict[tuple[str, str], str] = {}
+        self._store, self._manifest = store, manifest
+        self._weights = {
+            cell: round(1e6 * units.seconds(cell.sample, "compiled")) for cell in cells
+        }
+        self._left = {cell: cell.planned(len(cell.searches)) for cell in cells}
+        self._met_machine: set[str] = set()
+        total = sum(self._weights[cell] * left for cell, left in self._left.items())
+        self._bar = tqdm(total=total, bar_format=_BAR, disable=None, leave=False, smoothing=0)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def progress(self, cell: Cell, computed: int = 0, found: int = 0) -> None:
+        self._left[cell] -= computed + found
+        self._bar.total -= found * self._weights[cell]
+        self._bar.set_postfix_str(f"{cell.entry.name} on {cell.task.name}", refresh=False)
+        self._bar.update(computed * self._weights[cell])
+
+    def skip(self, cell: Cell) -> None:
+        self._write(_record(cell, skipped=cell.skipped))
+
+    def finish(self, cell: Cell, searches: Sequence[Search], choice: Choice) -> None:
+        """Write a cell's record, unless the stored one says the same of more seeds."""
+        seeds, old = cell.suite.seeds, self._stored(cell)
+        if (
+            old
+            and old.seeds > seeds
+            and evaluation_runs(old.searches, seeds) == evaluation_runs(searches, seeds)
+        ):
+            self._write(old.model_copy(update={"stopped": ""}))
+        else:
+            self._write(_record(cell, seeds=seeds, searches=searches, **choice._asdict()))
+
+    def stop(self, cell: Cell, fault: Fault) -> None:
+        """Leave a cell unfinished. The sweep ends once the machine has failed two optimizers."""
+        task, name = cell.task.name, cell.entry.name
+        self.stopped[task, name] = str(fault)
+        self.progress(cell, found=self._left[cell])
+        self._bar.clear()
+        _log.warning(f"{name} is stopped on {task}: it {fault}")
+        old = self._stored(cell) or _record(cell)
+        self._write(old.model_copy(update={"stopped": str(fault), "skipped": ""}))
+        if isinstance(fault, MachineFault):
+            self._met_machine.add(name)
+            if len(self._met_machine) > 1:
+                raise HarnessError(f"{name}, like an optimizer before it, {fault}")
+
+    def _stored(self, cell: Cell) -> CellRecord | None:
+        return self._store.cell(self._manifest, cell.task.name, cell.entry.name)
+
+    def _write(self, record: CellRecord) -> None:
+        self._store.write_cell(self._manifest, record)
+
+
+def _record(cell: Cell, **outcome: Any) -> CellRecord:
+    return CellRecord(task=cell.task.name, optimizer=cell.entry.name, runs=cell.key, **outcome)

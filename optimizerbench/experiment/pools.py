@@ -1,0 +1,77 @@
+"""Decide where a plan is computed: in this process, in local workers or on a cluster."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
+import psutil
+import torch
+from joblib import cpu_count
+
+from optimizerbench.errors import InputError
+from optimizerbench.experiment import calls, needs
+from optimizerbench.experiment.plan import LIBRARIES, Cell
+from optimizerbench.workers import Call, Here, Pool, local_pool, memory_share
+
+_COUNTING_SECONDS = 300.0
+_PREPARING_SECONDS = 600.0
+_MOST_HELPERS = 8  # each holds a context on the GPU
+
+
+def local(
+    cells: Sequence[Cell], device: str, jobs: int | None, memory: float | None, tiny: bool
+) -> contextlib.AbstractContextManager[Pool]:
+    """Only `jobs=0` lets a user's code run in this process, where it could hang or kill it."""
+    shipped = all(calls.is_shipped(cell.sample) for cell in cells)
+    if jobs == 0 or (tiny and shipped and jobs in (None, 1)):
+        return contextlib.nullcontext(Here(device))
+    need = max(map(needs.worker_memory, cells), default=1.0)
+    devices = _devices(device, jobs or (1 if tiny else None), need)
+    return local_pool(devices, memory or max(memory_share(len(devices)), 2 * need), calls.PRELOAD)
+
+
+@contextlib.contextmanager
+def compiling_ahead(cells: Iterable[Cell], engine: str, device: str, pool: Pool) -> Iterator[None]:
+    """While GPUs compute the first cells, let spare cores compile the later ones.
+
+    Nothing waits for them: a GPU's worker compiles whatever it does not find in the cache.
+    """
+    helpers = min(_MOST_HELPERS, cpu_count() - pool.workers)
+    if device == "cpu" or engine == "eager" or not pool.workers or helpers < 1:
+        yield
+        return
+    memory = memory_share(helpers + pool.workers)
+    with local_pool([device] * helpers, memory, calls.PRELOAD) as spare:
+        for cell in list(cells)[pool.workers :]:
+            prepare = functools.partial(calls.prepare, engine, cell.sample, cell.planned())
+            spare.submit(Call(prepare, _PREPARING_SECONDS))
+        yield
+
+
+def _devices(device: str, jobs: int | None, need: float) -> list[str]:
+    if device == "cpu":
+        fitting = max(1, int(psutil.virtual_memory().total / (2 * need)))
+        return [device] * (jobs or min(cpu_count(), fitting))
+    if device == "cuda":
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())][:jobs]
+    return [device]
+
+
+@contextlib.contextmanager
+def cluster(
+    cells: Sequence[Cell], address: str, device: str, memory: float | None
+) -> Iterator[tuple[Pool, str]]:
+    """Give a cluster's pool, and the device that its workers settle `auto` on."""
+    try:
+        from optimizerbench.workers.cluster import Cluster, connected
+    except ModuleNotFoundError as error:
+        raise InputError("--cluster needs Dask: pip install 'optimizerbench[cluster]'") from error
+    used = {code.version.partition(" ")[0] for cell in cells for code in calls.codes(cell.sample)}
+    libraries = sorted(used.union(LIBRARIES) - {""})
+    count_gpus = Call(calls.count_gpus, _COUNTING_SECONDS)
+    with (
+        connected(address) as client,
+        contextlib.closing(Cluster(client, libraries, memory, calls.PRELOAD, count_gpus)) as pool,
+    ):
+        pool.start(device)
+        yield pool, pool.device

@@ -1,0 +1,150 @@
+"""The worker processes, on calls that need no torch."""
+
+import contextlib
+import functools
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from sweeps import CAP_SECONDS, gone, lines, python, until
+
+from optimizerbench.errors import HarnessError
+from optimizerbench.workers import Call, Fault, Pool, Worker, local_pool
+from optimizerbench.workers.pool import Lost
+
+MEMORY = 0.3e9
+
+
+def answer(function, *arguments, seconds=CAP_SECONDS):
+    call = Call(functools.partial(function, *arguments), seconds)
+    with local_pool(["cpu"], MEMORY) as pool:
+        return pool.submit(call).result(CAP_SECONDS)
+
+
+def do(action, device, overdue):
+    yield action()
+
+
+def spin():
+    """Run in C, without ever letting go of the interpreter's lock."""
+    return sum(range(10**11))
+
+
+def hoard():
+    held = b"x" * 400_000_000
+    time.sleep(CAP_SECONDS)
+    return len(held)
+
+
+@pytest.mark.parametrize(
+    ("action", "seconds", "cause"),
+    [
+        (lambda: time.sleep(CAP_SECONDS), 0.5, "time limit of 0.5 s"),
+        (spin, 0.5, "time limit of 0.5 s"),
+        (hoard, CAP_SECONDS, "memory limit of 0.3 GB"),
+        (lambda: bytearray(2**60), CAP_SECONDS, "ran out of memory"),
+        (lambda: sys.exit(0), CAP_SECONDS, r"called exit\(0\)"),
+        (lambda: os._exit(3), CAP_SECONDS, "exited with status 3"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), CAP_SECONDS, "signal 9"),
+        (input, CAP_SECONDS, "EOFError"),
+    ],
+)
+def test_a_fault_is_named(action, seconds, cause):
+    with pytest.raises(Fault, match=cause):
+        answer(do, action, seconds=seconds)
+
+
+def test_a_lost_process_is_replaced_and_its_call_done_again(tmp_path):
+    def dies_once(device, overdue):
+        yield "first"
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        yield device
+
+    assert answer(dies_once) == ["first", "cpu"]
+
+
+def test_the_limit_starts_again_at_each_yield_and_a_second_attempt_knows():
+    def slow(device, overdue):
+        for _ in range(6):
+            time.sleep(0.25)
+            yield from [overdue] * overdue
+
+    assert answer(slow, seconds=1) == [True] * 6
+
+
+def test_a_suspended_machine_makes_nothing_overdue(tmp_path):
+    script = f"""import os, time, pathlib
+from optimizerbench.workers import Call, Worker
+def waits(device, overdue):
+    pathlib.Path({str(tmp_path / "pid")!r}).write_text(str(os.getpid()))
+    time.sleep(0.5)
+    yield overdue
+print(Worker(1e9).answer(Call(waits, 1).packed(), "cpu"), flush=True)
+os._exit(0)
+"""
+    with python("-c", script, stdout=subprocess.PIPE) as parent:
+        child = psutil.Process(int(until(lambda: lines(tmp_path / "pid"))[0]))
+        child.suspend()
+        time.sleep(1.5)
+        parent.suspend()
+        time.sleep(1.5)
+        parent.resume()
+        child.resume()
+        assert parent.communicate(timeout=CAP_SECONDS)[0] == "[False]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it has to return to Python first")
+def test_a_worker_that_is_stuck_in_c_dies_with_its_parent(tmp_path):
+    script = f"""import os, pathlib
+from optimizerbench.workers import Call, Worker
+def stuck(device, overdue):
+    pathlib.Path({str(tmp_path / "pid")!r}).write_text(str(os.getpid()))
+    yield sum(range(10**11))
+Worker(1e9).answer(Call(stuck, 1000).packed(), "cpu")
+"""
+    with python("-c", script) as parent:
+        child = psutil.Process(int(until(lambda: lines(tmp_path / "pid"))[0]))
+        parent.kill()
+        assert until(lambda: gone(child))
+
+
+def test_closing_also_ends_what_a_call_started():
+    def starts(device, overdue):
+        yield os.spawnv(
+            os.P_NOWAIT, sys.executable, ["python", "-c", "import time; time.sleep(200)"]
+        )
+
+    with contextlib.closing(Worker(MEMORY)) as worker:
+        grandchild = psutil.Process(*worker.answer(Call(starts, CAP_SECONDS).packed(), "cpu"))
+    assert until(lambda: gone(grandchild))
+
+
+def test_output_goes_to_standard_error(capfd):
+    assert answer(do, lambda: print("from Python") or os.write(1, b"from C")) == [6]
+    assert capfd.readouterr() == ("", "from Python\nfrom C")
+
+
+def test_a_worker_that_cannot_start_is_the_machines_fault():
+    with pytest.raises(HarnessError, match="cannot start"):
+        Worker(MEMORY, ["no_such_module"]).answer(Call(Path, 1).packed(), "cpu")
+
+
+def test_a_worker_stays_with_its_group_and_a_lost_ones_call_is_not_lost():
+    def lost(call):
+        raise Lost
+
+    order = []
+    with contextlib.closing(Pool()) as pool:
+        answers = [pool.submit(Call(print, n, group)) for n, group in enumerate("abcbc")]
+        pool.attach(lost)
+        until(lambda: pool.workers == 0)
+        pool.attach(lambda call: order.append(call.seconds))
+        until(lambda: all(answer.done() for answer in answers))
+    assert order == [1, 3, 2, 4, 0]
