@@ -7,12 +7,21 @@ import importlib
 from typing import Any
 
 _PUBLIC = {
+    "CostError": "minimizing",
     "HarnessError": "errors",
     "InputError": "errors",
+    "animate": "animation",
     "average_ranks": "ranking",
+    "check": "health",
+    "compare": "comparing",
     "get_task": "task",
     "load": "results",
+    "minimize": "minimizing",
     "run": "experiment",
+    "run_optimizer": "running",
+    "table_of": "report",
+    "write_figures": "report.figures",
+    "write_report": "report.html",
 }
 __all__ = list(_PUBLIC)
 

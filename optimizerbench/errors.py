@@ -8,6 +8,10 @@ class InputError(ValueError):
     """What was asked for is wrong. The command line prints the message and exits 2."""
 
 
+class TaskError(InputError):
+    """A task's own code raised. It is never recorded as an optimizer's result."""
+
+
 class HarnessError(RuntimeError):
     """The harness or the machine failed. It is never recorded as an optimizer's result."""
 

@@ -31,7 +31,7 @@ def run_optimizer(
 
     `seeds` lists the seeds, or counts them from 0. A run that diverges or raises is +inf from there.
     """
-    entry = field.get_entry(optimizer)
+    entry = field.get_entry(optimizer, fixed=hyperparameters)
     task = get_task(task) if isinstance(task, str) else task
     setting = as_setting(hyperparameters or {})
     field.check_keywords(entry, dict(setting))

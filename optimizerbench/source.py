@@ -5,12 +5,14 @@ edit in the middle of a sweep cannot put new results under an old key.
 """
 
 import ast
+import contextlib
 import functools
 import importlib
 import importlib.abc
 import importlib.machinery
 import importlib.metadata
 import importlib.util
+import inspect
 import site
 import sys
 import sysconfig
@@ -20,11 +22,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
+
+from optimizerbench.contents import Contents
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import Code, digest
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _HARNESS = str(Path(__file__).parent)
+_LIBRARIES = {*sys.stdlib_module_names, "torch"}
+"""Some of their modules have no file."""
 _loaded: dict[str, Any] = {}
 
 
@@ -47,6 +54,28 @@ def describe(target: str, base: Path = Path()) -> Code:
     return Code(digest(_package_digest(package), version, own_name), target, version)
 
 
+def describe_live(value: Any) -> Code:
+    """Return the record of a class or function that is in memory, as one in a notebook is."""
+    module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
+    if not _is_users_module(module) and getattr(sys.modules[module], name, None) is value:
+        return describe(f"{module}:{name}")
+    contents = Contents(value, _is_users_module)
+    # A worker that imported these would run what is on disk now, which may have been edited.
+    for entered in contents.modules & sys.modules.keys():
+        cloudpickle.register_pickle_by_value(sys.modules[entered])
+    return Code(contents.digest, f"{module}:{name}", live=value)
+
+
+@contextlib.contextmanager
+def undoing(code: Code) -> Iterator[None]:
+    """Undo what a user's code writes to its classes, modules and closures meanwhile."""
+    before = Contents(load(code) if code.modules else code.live, _is_users_module)
+    try:
+        yield
+    finally:
+        before.restore()
+
+
 def load(code: Code) -> Any:
     """Return the object that a record stands for."""
     if code.live is not None:
@@ -67,9 +96,30 @@ def is_users(path: str) -> bool:
 
 def explain(error: BaseException) -> str:
     """Return an exception in one line, with the last place in a user's file that it passed."""
-    text = f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error}{raised_at(error)}"
+
+
+def raised_at(error: BaseException) -> str:
+    """Return ` (FILE, line N)`, or an empty string if the error passed no file of a user."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
-    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+
+
+def defined_at(value: Any) -> str:
+    """Return ` (FILE, line N)`, or an empty string if no file holds the value."""
+    try:
+        value = inspect.unwrap(value)
+        return f" ({inspect.getfile(value)}, line {max(1, inspect.getsourcelines(value)[1])})"
+    except (OSError, TypeError):
+        return ""
+
+
+def _is_users_module(name: str) -> bool:
+    module = sys.modules.get(name)
+    if name == "__main__" or module is None:
+        return True
+    path = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+    return is_users(path) if path else name.partition(".")[0] not in _LIBRARIES
 
 
 def _public(module: ModuleType) -> list[str]:

@@ -209,7 +209,7 @@ def test_the_commands(tmp_path, capsys):
     assert json.loads(text)["tasks"]["sphere-4"]["settings_tried"] == {"Mine": 8, "adam": 8}
     assert "paper" in printed("list", "suites")
     assert "ackley-DIM" in printed("list", "tasks")
-    assert "144" in printed("list", "optimizers")
+    assert "144" in printed("list", "optimizers", "adam")
 
     script = "import sys, optimizerbench.cli as c; c.main(sys.argv[1:]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, "rank", out], text=True)

@@ -3,34 +3,32 @@
 import argparse
 from collections.abc import Iterator
 
+from optimizerbench.errors import InputError
+from optimizerbench.report import FORMATS, Cell, Table
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=_LISTS)
+    parser.add_argument("kind", choices=["optimizers", "tasks", "suites"])
+    parser.add_argument("names", metavar="NAME", nargs="*", help="only these optimizers or fields")
+    parser.add_argument("--format", choices=FORMATS, default="table")
 
 
 def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.report import columns
-
-    rows = list(_LISTS[args.kind]())
-    print(columns(rows, "<" * len(rows[0])))
-
-
-def _optimizers() -> Iterator[list[str]]:
-    from optimizerbench.field import fields, get_entry
-    from optimizerbench.tuning import space_of
-
-    yield ["optimizer", "fields", "library", "settings", "tuned"]
-    named = fields()
-    for name in sorted({name for members in named.values() for name in members}):
-        entry = get_entry(name)
-        space = space_of(entry)
-        tuned = dict.fromkeys(axis.keyword for axis in space.axes if len(axis.values) > 1)
-        within = ", ".join(field for field, members in named.items() if name in members)
-        library = entry.code.version or "optimizerbench"
-        yield [name, within, library, str(space.size), ", ".join(tuned)]
+    if args.names and args.kind != "optimizers":
+        raise InputError(f"`list {args.kind}` takes no names")
+    lists = {"optimizers": _optimizers(args.names), "tasks": _tasks(), "suites": _suites()}
+    header, *rows = lists[args.kind]
+    print(Table("", list(map(str, header)), rows).render(args.format))
 
 
-def _tasks() -> Iterator[list[str]]:
+def _optimizers(names: list[str]) -> Iterator[list[Cell]]:
+    from optimizerbench.health.survey import survey
+
+    yield ["optimizer", "article", "library", "engine", "settings", "search space", "remarks"]
+    yield from survey(names or ["all"])
+
+
+def _tasks() -> Iterator[list[Cell]]:
     from optimizerbench import source
     from optimizerbench.task import functions
 
@@ -41,11 +39,8 @@ def _tasks() -> Iterator[list[str]]:
         yield [name if hasattr(module, "DIM") else f"{name}-DIM", summary]
 
 
-def _suites() -> Iterator[list[str]]:
+def _suites() -> Iterator[list[Cell]]:
     from optimizerbench.suite import built_in, read_suite
 
     yield ["suite", "description"]
     yield from ([name, read_suite(name).description] for name in built_in())
-
-
-_LISTS = {"optimizers": _optimizers, "tasks": _tasks, "suites": _suites}

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from optimizerbench import source
 from optimizerbench.engine import methods
-from optimizerbench.errors import HarnessError
+from optimizerbench.errors import HarnessError, TaskError
 from optimizerbench.records import Result, Run, Status
 from optimizerbench.task import Instance, instance
 
@@ -28,9 +28,12 @@ def run_eagerly(run: Run, device: str, why: str = "") -> Result:
     message = ""
     with seeded(int(problem.key), device), warnings.catch_warnings(action="ignore"):
         try:
-            _fill(history, run, problem)
+            with source.undoing(run.entry.code):
+                _fill(history, run, problem)
         except _Ended:
             pass
+        except TaskError:
+            raise
         except Exception as error:
             _raise_if_machines_fault(error)
             message = source.explain(error)
@@ -47,7 +50,12 @@ def _fill(history: np.ndarray, run: Run, problem: Instance) -> None:
 
     def evaluate(point: Sequence[Tensor]) -> Tensor:
         nonlocal spent
-        loss, kept = methods.measured(method, problem, point, spent, run.measure)
+        try:
+            loss, kept = methods.measured(method, problem, point, spent, run.measure)
+        except Exception as error:
+            _raise_if_machines_fault(error)
+            problem.take_blame(error, point)
+            raise
         value = kept.item()
         if not math.isfinite(value):
             raise _Ended

@@ -42,6 +42,8 @@ class Stepper:
         self.protocol = entry.protocol
         self.params = [torch.nn.Parameter(part.clone()) for part in problem.split(problem.start)]
         self.optimizer = self._construct(source.load(entry.code), keywords)
+        if not hasattr(self.optimizer, "step"):
+            raise TypeError(f"it gives a {type(self.optimizer).__name__}, which has no step()")
         if callable(getattr(self.optimizer, "train", None)):
             self.optimizer.train()
 
@@ -98,7 +100,7 @@ class Stepper:
 
 
 class AskTell:
-    """An object with `ask()`, which gives points in rows, and `tell([points,] losses)`."""
+    """An object with `ask()`, which gives a point or rows of them, and `tell([points,] losses)`."""
 
     def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
         self.problem = problem
@@ -110,7 +112,10 @@ class AskTell:
     @torch.no_grad()
     def update(self, evaluate: Evaluate) -> None:
         points = self.optimizer.ask()
-        losses = torch.stack([evaluate(self._parameters(point)) for point in points])
+        if torch.as_tensor(points[0]).dim():
+            losses = torch.stack([evaluate(self._parameters(point)) for point in points])
+        else:
+            losses = evaluate(self._parameters(points))
         told = losses if isinstance(points, Tensor) else losses.tolist()
         self.optimizer.tell(*([points] if self.told_points else []), told)
 

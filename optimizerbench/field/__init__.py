@@ -1,6 +1,12 @@
 """What can be run."""
 
 from optimizerbench.field.catalogue import fields
-from optimizerbench.field.registry import check_keywords, get_entry, why_skipped
+from optimizerbench.field.registry import (
+    check_keywords,
+    check_required,
+    get_entry,
+    keywords_of,
+    why_skipped,
+)
 
-__all__ = ["check_keywords", "fields", "get_entry", "why_skipped"]
+__all__ = ["check_keywords", "check_required", "fields", "get_entry", "keywords_of", "why_skipped"]

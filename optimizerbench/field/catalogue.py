@@ -3,6 +3,7 @@
 import functools
 import inspect
 import tomllib
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +25,20 @@ def known() -> dict[str, dict[str, Any]]:
 def fields() -> dict[str, list[str]]:
     """Return the named sets of optimizers."""
     return _config("fields") | {"all": list(known())}
+
+
+def inherited(make: Any) -> dict[str, Any] | None:
+    """Return the table of the nearest known optimizer among a class and its parents."""
+    for cls in getattr(make, "__mro__", ()):
+        # Where several entries share a class, the one that bears its name is the plain one.
+        names = sorted(known(), key=lambda name: name != cls.__name__.lower())
+        for table in map(known().__getitem__, names):
+            if (
+                table["target"].endswith(f":{cls.__name__}")
+                and resolve_name(table["target"]) is cls
+            ):
+                return table
+    return None
 
 
 def _found() -> dict[str, type]:

@@ -1,48 +1,115 @@
 """From the names that users type to entries."""
 
+import dataclasses
+import functools
 import inspect
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from optimizerbench import source
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.field.catalogue import fields, known
-from optimizerbench.records import Code, Entry, Protocol, SameAs, Task, as_setting, digest
+from optimizerbench.field import keywords, probing
+from optimizerbench.field.catalogue import fields, inherited, known
+from optimizerbench.records import Code, Entry, Protocol, SameAs, Task, as_setting
 from optimizerbench.task.instance import shapes
+from optimizerbench.tuning import space_of
+
+STEP_SIZES = ("lr", "learning_rate", "step_size")
+Isolate = Callable[[Callable[[], Protocol]], Protocol | None]
+"""Calls a function where it can do no harm, and gives None if it does not come back."""
 
 
-def get_entry(optimizer: Any, base: Path = Path()) -> Entry:
-    """Return the entry of a known name, `FILE.py:CLASS`, `MODULE:CLASS` or a class."""
-    if not isinstance(optimizer, str):
-        return _entry(optimizer.__name__, Code(digest(id(optimizer)), "", live=optimizer), {})
-    name = optimizer.strip()
-    if ":" in name:
-        return _entry(name.rpartition(":")[2], source.describe(name, base), {})
-    name = name.lower()
+def get_entry(
+    optimizer: Any,
+    base: Path = Path(),
+    fixed: Mapping[str, Any] | None = None,
+    space: Mapping[str, Any] | None = None,
+    isolate: Isolate | None = None,
+) -> Entry:
+    """Return the entry of a known name, `FILE.py:CLASS`, `MODULE:CLASS`, a class or a function.
+
+    An unknown optimizer may be tried out to find its protocol. `fixed` and `space` serve only that
+    trial, since its constructor may require them.
+    """
+    if isinstance(optimizer, str) and ":" not in optimizer:
+        return _known_entry(optimizer)
+    entry, protocol = _new_entry(*_named_code(optimizer, base))
+    first, *others = protocols = probing.candidates(entry, protocol)
+    if not others:
+        return dataclasses.replace(entry, protocol=first)
+    grid = space_of(entry, own=space)
+    setting = as_setting(dict(grid.setting([size // 2 for size in grid.shape])) | dict(fixed or {}))
+    trial = functools.partial(probing.probe, entry, protocols, setting)
+    found = isolate(trial) if isolate and entry.code.live is None else trial()
+    return dataclasses.replace(entry, protocol=found or first)
+
+
+def _known_entry(typed: str) -> Entry:
+    name = typed.strip().lower()
+    if name.endswith(".py"):
+        raise InputError(f"name the optimizer in the file too, as in {typed.strip()}:MyOptimizer")
     if name not in known():
-        raise unknown("optimizer", optimizer, [*known(), *fields()])
-    return _entry(name, source.describe(known()[name]["target"]), known()[name])
+        raise unknown("optimizer", typed, [*known(), *fields()])
+    code = source.describe(known()[name]["target"])
+    return _entry(name, code, known()[name], keywords.named(source.load(code)))
 
 
-def _entry(name: str, code: Code, quirks: Mapping[str, Any]) -> Entry:
+def _named_code(optimizer: Any, base: Path) -> tuple[str, Code]:
+    if isinstance(optimizer, str):
+        return optimizer.strip().rpartition(":")[2], source.describe(optimizer.strip(), base)
+    if not callable(optimizer):
+        raise InputError(f"give an optimizer's class or its name, not a {type(optimizer).__name__}")
+    name = getattr(getattr(optimizer, "func", optimizer), "__name__", type(optimizer).__name__)
+    return name, source.describe_live(optimizer)
+
+
+def _new_entry(name: str, code: Code) -> tuple[Entry, Protocol | None]:
+    """Return an entry without its protocol, and that of a known optimizer that it derives from."""
     make = source.load(code)
-    if not callable(make) or (inspect.isclass(make) and not _is_optimizer(make)):
-        raise InputError(f"{name} is not an optimizer")
+    if not _may_be_optimizer(make):
+        raise InputError(
+            f"{name} is not an optimizer: expected a class with step(), one with ask() and tell(), "
+            f"or a function that makes either from parameters{source.defined_at(make)}"
+        )
+    accepted, parent = keywords.accepted(make), inherited(make)
+    quirks = _fitted(parent or {}, make, accepted)
+    if "lr" not in accepted:
+        quirks["space"] = {k: {"like": "lr"} for k in STEP_SIZES if k in accepted} | quirks["space"]
+    if "base_optimizer" in keywords.required(make):
+        quirks["classes"] = {"base_optimizer": "torch.optim:SGD"}
+    entry = _entry(name, code, quirks, accepted)
+    return entry, None if parent is None else entry.protocol
+
+
+def _may_be_optimizer(make: Any) -> bool:
+    if inspect.isclass(make) and not hasattr(make, "step") and not hasattr(make, "ask"):
+        return False
+    return callable(make) and bool(inspect.signature(make).parameters)
+
+
+def _fitted(quirks: Mapping[str, Any], make: Any, accepted: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the quirks of a parent that a subclass's constructor has no keyword for."""
+    kept = {"space": {}} | dict(quirks) | {"skip": ""}
+    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(make).parameters.values()):
+        for kind in ("fixed", "classes", "same_as", "space"):
+            kept[kind] = {k: v for k, v in quirks.get(kind, {}).items() if k in accepted}
+        kept["unset"] = [keyword for keyword in quirks.get("unset", ()) if keyword in accepted]
+    return kept
+
+
+def _entry(name: str, code: Code, quirks: Mapping[str, Any], defaults: dict[str, Any]) -> Entry:
     classes = {key: source.describe(value) for key, value in quirks.get("classes", {}).items()}
     tied = {key: SameAs(other) for key, other in quirks.get("same_as", {}).items()}
-    inner = [_keywords(source.load(inner)) for inner in classes.values()]
+    unset = dict.fromkeys(quirks.get("unset", ()))
+    inner = [keywords.named(source.load(inner)) for inner in classes.values()]
     return Entry(
         name=name,
         code=code,
         protocol=Protocol(**quirks.get("protocol", {})),
-        fixed=as_setting(
-            quirks.get("fixed", {}) | dict.fromkeys(quirks.get("unset", ())) | classes | tied
-        ),
-        defaults=dict(ChainMap(_keywords(make), *inner)),
+        fixed=as_setting(quirks.get("fixed", {}) | unset | classes | tied),
+        defaults=dict(ChainMap(defaults, *inner)),
         space=quirks.get("space", {}),
         max_dim=quirks.get("max_dim"),
         matrices_only=quirks.get("matrices_only", False),
@@ -50,24 +117,32 @@ def _entry(name: str, code: Code, quirks: Mapping[str, Any]) -> Entry:
     )
 
 
-def _is_optimizer(cls: type) -> bool:
-    return issubclass(cls, torch.optim.Optimizer) or hasattr(cls, "ask")
-
-
-def _keywords(make: Any) -> dict[str, Any]:
-    _, *parameters = inspect.signature(make).parameters.values()
-    return {
-        p.name: None if p.default is p.empty else p.default
-        for p in parameters
-        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-    }
-
-
-def check_keywords(entry: Entry, keywords: Iterable[str]) -> None:
+def check_keywords(entry: Entry, given: Iterable[str]) -> None:
     """Refuse a keyword that the constructor does not name: most would swallow it in silence."""
-    for keyword in keywords:
-        if keyword not in entry.defaults:
-            raise unknown(f"hyperparameter of {entry.name}:", keyword, entry.defaults)
+    valid = [*entry.defaults, *dict(entry.fixed)]
+    for keyword in given:
+        if keyword not in valid:
+            raise unknown(f"hyperparameter of {entry.name}:", keyword, valid)
+
+
+def keywords_of(optimizer: Any, base: Path = Path()) -> set[str]:
+    """Return the hyperparameters that an optimizer can be given. It is not tried out."""
+    if isinstance(optimizer, str) and optimizer.strip().lower() in fields():
+        raise InputError(f"{optimizer!r} is a field, not one optimizer")
+    named = isinstance(optimizer, str) and ":" not in optimizer
+    entry = _known_entry(optimizer) if named else _new_entry(*_named_code(optimizer, base))[0]
+    return {*entry.defaults, *dict(entry.fixed)}
+
+
+def check_required(entry: Entry, given: Iterable[str]) -> None:
+    """Refuse a constructor with an argument that has no default, and that nothing supplies."""
+    make, supplied = source.load(entry.code), {*given, *dict(entry.fixed), "bounds"}
+    for keyword in keywords.required(make):
+        if keyword not in supplied:
+            raise InputError(
+                f"{entry.name} needs a value for {keyword}{source.defined_at(make)}; "
+                f"give one, as in --fix {keyword}=VALUE"
+            )
 
 
 def why_skipped(entry: Entry, task: Task) -> str:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from optimizerbench import source
+from optimizerbench.errors import TaskError
 from optimizerbench.records import Task, digest
 from optimizerbench.task.noise import Noise, fold
 
@@ -48,6 +49,12 @@ class Instance:
             keywords["noise"] = Noise(fold(self.key, evaluation), self.start.dtype)
         return self.function(*(x - by for x, by in zip(tensors, offsets, strict=True)), **keywords)
 
+    def take_blame(self, error: Exception, tensors: Sequence[Tensor]) -> None:
+        """Raise what the loss raised as the task's own fault, unless the point was unfit."""
+        shaped = tuple(tuple(x.shape) for x in tensors) == self.shapes
+        if shaped and all(x.dtype == self.start.dtype and x.isfinite().all() for x in tensors):
+            raise TaskError(f"the task's loss raised {source.explain(error)}") from error
+
     def split(self, x: Tensor) -> list[Tensor]:
         """View a flat vector as the task's parameters."""
         if len(self.shapes) == 1:
@@ -57,7 +64,7 @@ class Instance:
 
 
 def instance(task: Task, seed: int, dtype: str = "float32", device: str = "cpu") -> Instance:
-    """Draw an instance. The draw is made on the CPU in float64, so every run of a seed shares it."""
+    """Draw an instance. The draw is made on the CPU in float64, so all runs of a seed share it."""
     module = source.load(task.code)
     rng = np.random.default_rng(seed)
     offset = rng.normal(0.0, _OFFSET_DEVIATION[task.offset], _offset_shape(task))

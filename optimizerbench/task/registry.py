@@ -7,6 +7,7 @@ from pathlib import Path
 from optimizerbench import records, resources, source
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.task.instance import Instance, instance
+from optimizerbench.task.validation import check_loss, check_shapes, checked_box
 
 MAX_DIM = 100_000_000
 _NAME = re.compile(r"(?P<function>.+?)(?:-(?P<count>\d+)(?P<unit>[kKmM]?))?")
@@ -16,6 +17,12 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6}
 @dataclass(frozen=True)
 class Task(records.Task):
     """A task that can draw its instances."""
+
+    @property
+    def file(self) -> str:
+        """The user's file that defines it, or an empty string if it is shipped."""
+        path = Path(self.code.modules[self.code.origin][0])
+        return "" if path in functions().values() else str(path)
 
     def instance(self, seed: int = 0, dtype: str = "float32", device: str = "cpu") -> Instance:
         return instance(self, seed, dtype, device)
@@ -47,10 +54,16 @@ def get_task(
     if parts["count"] is None and not hasattr(module, "DIM"):
         raise InputError(f"task {name!r} needs a dimension, as in '{parts['function']}-10k'")
     dim = int(parts["count"]) * _UNITS[parts["unit"].lower()] if parts["count"] else module.DIM
-    if not 1 <= dim <= MAX_DIM:
-        raise InputError(f"the dimension of task {name!r} must be from 1 to {MAX_DIM:,}")
-    low, high = box or getattr(module, "BOX", records.Task.box)
-    return Task(function, dim, code, (float(low), float(high)), offset)
+    if not isinstance(dim, int) or not 1 <= dim <= MAX_DIM:
+        raise InputError(
+            f"the dimension of task {name!r} must be a whole number from 1 to {MAX_DIM:,}"
+        )
+    box = checked_box(box or getattr(module, "BOX", records.Task.box), module.__file__)
+    task = Task(function, dim, code, box, offset)
+    check_shapes(task)
+    if task.file:
+        check_loss(task)
+    return task
 
 
 def _function(name: str, base: Path) -> tuple[str, records.Code]:

@@ -1,0 +1,226 @@
+"""Everything that a user's class or function can reach, to hash it or to put it back.
+
+Libraries are not entered: their classes and functions are known by name and release.
+"""
+
+import contextlib
+import copy
+import dis
+import functools
+import hashlib
+import inspect
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
+_GENERATORS = (random.Random, np.random.BitGenerator, np.random.RandomState, torch.Generator)
+_BOOKKEEPING = {
+    "__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__",
+    "__annotations__", "__static_attributes__", "__abstractmethods__", "_abc_impl",
+}  # fmt: skip
+_ABSENT = object()
+
+
+class Contents:
+    """A walk from `root`. `is_users` tells from a module's name whether to enter it."""
+
+    def __init__(self, root: Any, is_users: Callable[[str], bool]) -> None:
+        self.modules: set[str] = set()
+        """The user's modules that were entered."""
+        self._is_users = is_users
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._undo: list[Callable[[], Any]] = []
+        self._walk(root)
+
+    @property
+    def digest(self) -> str:
+        """The same in every process, wherever the text lies and whatever it is called."""
+        return self._hash.hexdigest()[:24]
+
+    def restore(self) -> None:
+        """Give every variable, container, tensor and generator the value that it had."""
+        for undo in self._undo:
+            undo()
+
+    def _note(self, *facts: Any) -> None:
+        self._hash.update(repr(facts).encode())
+
+    def _enters(self, module: str) -> bool:
+        if entered := self._is_users(module):
+            self.modules.add(module)
+        return entered
+
+    def _walk(self, value: Any) -> None:
+        if type(value) in _PLAIN:
+            self._note(value)
+        elif type(value) is tuple:
+            self._walk_all(value)
+        elif isinstance(value, CodeType):
+            counts = value.co_argcount, value.co_kwonlyargcount, value.co_exceptiontable
+            self._walk((value.co_code, value.co_consts, value.co_names, value.co_varnames, counts))
+        elif id(value) in self._seen:
+            self._note("again", self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._enter(value)
+
+    def _walk_all(self, values: Iterable[Any]) -> None:
+        self._note("(")
+        for value in list(values):
+            self._walk(value)
+        self._note(")")
+
+    def _enter(self, value: Any) -> None:
+        if isinstance(value, type):
+            self._class(value)
+        elif isinstance(value, FunctionType):
+            self._function(value)
+        elif isinstance(value, ModuleType):
+            self._library(value.__name__, "")
+        elif isinstance(value, torch.Tensor | np.ndarray):
+            self._array(value)
+        elif isinstance(value, dict | list | set | frozenset | deque):
+            self._container(value)
+        elif isinstance(value, property):
+            self._walk((value.fget, value.fset))
+        elif isinstance(value, functools.cached_property):
+            self._walk(value.func)
+        elif wrapped := inspect.getattr_static(value, "__wrapped__", None):
+            self._walk((type(value), getattr(value, "__wrapped__", wrapped)))
+        else:
+            self._object(value)
+
+    def _library(self, module: str, name: str) -> None:
+        package = sys.modules.get(module.partition(".")[0])
+        self._note(module, name, str(vars(package).get("__version__")) if package else "")
+
+    def _class(self, cls: type) -> None:
+        if not self._enters(cls.__module__):
+            self._library(cls.__module__, cls.__qualname__)
+            return
+        self._undo.append(functools.partial(_reset_class, cls, dict(vars(cls))))
+        members = {name: _unhooked(m) for name, m in vars(cls).items() if name not in _BOOKKEEPING}
+        if members.get("step") is _unhooked(getattr(super(cls, cls), "step", _ABSENT)):
+            del members["step"]
+        self._walk((cls.__bases__, tuple(sorted(members.items()))))
+
+    def _function(self, function: FunctionType) -> None:
+        module = function.__globals__.get("__name__", "")
+        if not self._enters(module):
+            self._library(module, function.__code__.co_qualname)
+            self._walk(getattr(function, "__wrapped__", None))
+            return
+        self._walk((function.__code__, function.__defaults__, function.__kwdefaults__))
+        self._walk(vars(function))
+        names, attributes = _names(function.__code__)
+        self._variables(function.__globals__, names, attributes)
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # the cell is empty
+                value = cell.cell_contents
+                self._undo.append(functools.partial(setattr, cell, "cell_contents", value))
+                self._value(value, attributes)
+
+    def _variables(self, scope: dict[str, Any], names: list[str], attributes: list[str]) -> None:
+        values = {name: scope.get(name, _ABSENT) for name in names}
+        self._undo.append(functools.partial(_reset_variables, scope, values))
+        for name, value in values.items():
+            if value is not _ABSENT:
+                self._note(name)
+                self._value(value, attributes)
+
+    def _value(self, value: Any, attributes: list[str]) -> None:
+        """Of a user's module, only the attributes that the code names count."""
+        if isinstance(value, ModuleType) and self._enters(value.__name__):
+            deeper = [name for name in attributes if vars(value).get(name) is not value]
+            inner = [name for name in deeper if name != value.__name__.rpartition(".")[2]]
+            self._variables(vars(value), deeper, inner)
+        else:
+            self._walk(value)
+
+    def _array(self, array: Any) -> None:
+        tensor = isinstance(array, torch.Tensor)
+        data = array.detach() if tensor else array
+        saved = data.clone() if tensor else data.copy()
+        if tensor or data.flags.writeable:
+            self._undo.append(functools.partial(_reset_array, data, saved))
+        self._note(str(data.dtype), tuple(data.shape))
+        raw = saved.cpu().reshape(-1).view(torch.uint8).numpy() if tensor else saved
+        self._hash.update(raw.tobytes())
+
+    def _container(self, container: Any) -> None:
+        if not isinstance(container, frozenset):
+            self._undo.append(functools.partial(_refill, container, copy.copy(container)))
+        self._walk(type(container))
+        if isinstance(container, set | frozenset):
+            self._note(sorted(Contents(item, self._is_users).digest for item in container))
+        else:
+            self._walk_all(container.items() if isinstance(container, dict) else container)
+
+    def _object(self, value: Any) -> None:
+        """Take an object apart as pickle would. Of one that it refuses, only the type counts."""
+        self._walk(type(value))
+        try:
+            parts = value.__reduce_ex__(4)
+        except Exception:
+            return
+        if isinstance(parts, str):
+            self._note(parts)
+            return
+        if isinstance(value, _GENERATORS):
+            self._undo.append(functools.partial(value.__setstate__, parts[2]))  # type: ignore[union-attr]
+        elif len(parts) > 2 and isinstance(getattr(value, "__dict__", None), dict):
+            self._undo.append(functools.partial(_refill, vars(value), dict(vars(value))))
+        self._walk_all(tuple(part) if isinstance(part, Iterator) else part for part in parts)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(code: CodeType) -> tuple[list[str], list[str]]:
+    """Return the globals that code uses, and all its names, those of nested code included."""
+    used = {i.argval for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "_NAME"))}
+    named = set(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            used.update(_names(inner)[0])
+            named.update(_names(inner)[1])
+    return sorted(used), sorted(named)
+
+
+def _unhooked(member: Any) -> Any:
+    """torch wraps a class's `step` when the first instance is made, which changes no result."""
+    while isinstance(member, FunctionType) and vars(member).get("hooked"):
+        member = member.__wrapped__  # type: ignore[attr-defined]
+    return member
+
+
+def _reset_class(cls: type, members: dict[str, Any]) -> None:
+    for name in vars(cls).keys() - members.keys() - _BOOKKEEPING:
+        delattr(cls, name)
+    for name, member in members.items():
+        if vars(cls).get(name, _ABSENT) is not member:
+            setattr(cls, name, member)
+
+
+def _reset_variables(scope: dict[str, Any], values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if value is _ABSENT:
+            scope.pop(name, None)
+        else:
+            scope[name] = value
+
+
+def _reset_array(data: Any, saved: Any) -> None:
+    if (data != saved).any():
+        data[...] = saved
+
+
+def _refill(container: Any, saved: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(saved)
