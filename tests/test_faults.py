@@ -287,7 +287,7 @@ def test_opening_results_runs_none_of_their_code(tmp_path):
     assert {path.suffix for path in contents(tmp_path / "out")} == {".json", ".parquet"}
     script = "from optimizerbench.cli import main\n"
     script += "raise SystemExit(main(['rank', 'out']) or main(['merge', 'out', '--out=copy']))"
-    with python("-c", script, cwd=tmp_path, **PIPES) as reader:
+    with python("-c", script, env={"PYTHONIOENCODING": "ascii"}, cwd=tmp_path, **PIPES) as reader:
         assert "Logged" in reader.communicate(timeout=CAP_SECONDS)[0]
     assert (reader.returncode, mark.exists()) == (0, False)
 

@@ -42,16 +42,13 @@ class Ledger:
         self._write(_record(cell, skipped=cell.skipped))
 
     def finish(self, cell: Cell, searches: Sequence[Search], choice: Choice) -> None:
-        """Write a cell's record, unless the stored one says the same of more seeds."""
+        """Write a cell's record, unless the stored one says the same of as many seeds or more."""
         seeds, old = cell.suite.seeds, self._stored(cell)
-        if (
-            old
-            and old.seeds > seeds
-            and evaluation_runs(old.searches, seeds) == evaluation_runs(searches, seeds)
-        ):
-            self._write(old.model_copy(update={"stopped": ""}))
-        else:
+        runs = evaluation_runs(searches, seeds)
+        if not old or old.seeds < seeds or evaluation_runs(old.searches, seeds) != runs:
             self._write(_record(cell, seeds=seeds, searches=searches, **choice._asdict()))
+        elif old.stopped:
+            self._write(old.model_copy(update={"stopped": ""}))
 
     def stop(self, cell: Cell, fault: Fault) -> None:
         """Leave a cell unfinished. The sweep ends once the machine has failed two optimizers."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import cloudpickle
 
-from optimizerbench.errors import HarnessError
+from optimizerbench.errors import HarnessError, InputError
 
 
 class Fault(Exception):
@@ -59,4 +59,6 @@ def fault_of(error: BaseException) -> Fault:
         return Fault(f"called exit({error.code!r})")
     if isinstance(error, HarnessError):
         return MachineFault(f"met a fault of the machine: {error}")
+    if isinstance(error, InputError):
+        return Fault(f"could not go on: {error}")
     return Fault(f"raised {type(error).__name__}: {error}")
