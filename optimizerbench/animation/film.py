@@ -23,7 +23,7 @@ DEFAULT_OPTIMIZERS = ("esgd", "cma-es", "sgd", "adam")
 _MILLISECONDS: dict[Phase, int] = {"sample": 160, "mean": 600, "step": 500}
 _LAST_MILLISECONDS = 2000
 _MOST_STEPS = 1000
-_GRID = 121
+_GRID = 101
 
 
 def animate(
@@ -91,13 +91,22 @@ def _frames(
     """Yield each picture with its duration. The contours are drawn once, and restored."""
     columns = 2 if len(traces) == 4 else min(3, len(traces))
     rows = math.ceil(len(traces) / columns)
-    figure = Figure((max(5.4, 3.9 * columns), 0.9 + 4 * rows), dpi=90, layout="constrained")
+    figure = Figure((max(5.4, 3.9 * columns), 0.9 + 4.2 * rows), dpi=90)
+    figure.set_layout_engine("constrained", hspace=0.06, h_pad=0.08)
     canvas = FigureCanvasAgg(figure)
     panels = [
         Panel(figure.add_subplot(rows, columns, i), surface, t) for i, t in enumerate(traces, 1)
     ]
     across = 5 if columns > 1 else 3
-    figure.legend(LEGEND.values(), LEGEND, loc="outside lower center", ncols=across, frameon=False)
+    figure.legend(
+        LEGEND.values(),
+        LEGEND,
+        loc="outside lower center",
+        ncols=across,
+        frameon=False,
+        fontsize=8.5,
+        columnspacing=1.2,
+    )
     heading = figure.suptitle(title, fontsize=12, alpha=0)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)

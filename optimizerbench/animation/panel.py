@@ -16,13 +16,13 @@ from optimizerbench.report import captions
 
 Phase = Literal["sample", "mean", "step"]
 _PATH, _SAMPLE, _MEAN = "#111111", "#c2185b", "#e65100"
-_ARROW = 0.16  # the longest arrow of a batch, as a share of the panel's width
+_ARROW = 0.18  # the longest arrow of a batch, as a share of the panel's width
 _LEVELS = 14
 
 LEGEND = {
     "θ and its path": Line2D([], [], color=_PATH, marker="o", markersize=5),
     "sample, its −gradient": Line2D([], [], color=_SAMPLE, marker="o", markersize=4),
-    "mean −gradient": Line2D([], [], color=_MEAN, linewidth=3),
+    "direction of the mean": Line2D([], [], color=_MEAN, linewidth=3),
     "2σ ellipse": Line2D([], [], color=_SAMPLE, linestyle="--"),
     "lowest point": Line2D([], [], color="#1b7f3b", marker="*", markersize=9, linestyle=""),
 }
@@ -64,7 +64,7 @@ class Panel:
         yield Line2D(x[-1:], y[-1:], color=_PATH, marker="o", markersize=7, markeredgecolor="white")
         if label := self._label(update, seen, phase, stepped):
             box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 2}
-            yield Text(0.03, 0.04, label, transform=self.axes.transAxes, bbox=box)
+            yield Text(0.03, 0.93, label, transform=self.axes.transAxes, bbox=box)
 
     def _index(self, spent: int) -> int:
         return min(int(np.searchsorted(self._ends, spent)), len(self._ends) - 1)
@@ -88,12 +88,14 @@ class Panel:
             yield _ellipse(update.start, update.covariance, alpha)
         longest = max((math.hypot(*gradient) for gradient in update.gradients), default=0.0)
         if 0 < longest < math.inf:
-            # One scale for the batch, so that the mean arrow is the mean of those that are seen.
             arrows = np.array(update.gradients) / longest * (-_ARROW * self._width)
             for point, arrow in zip(update.points[:seen], arrows, strict=False):
                 yield _arrow(point, arrow, _SAMPLE, 1.2, alpha)
-            if mean:
-                yield _arrow(update.start, arrows.mean(0), _MEAN, 3, 1.0)
+            # Gradients mostly cancel, so at their scale the mean would hide under θ.
+            if mean and (length := math.hypot(*arrows.mean(0))):
+                yield _arrow(
+                    update.start, arrows.mean(0) / length * _ARROW * self._width, _MEAN, 3, alpha
+                )
 
 
 def _contours(axes: Axes, surface: Surface) -> None:

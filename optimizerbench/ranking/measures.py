@@ -2,7 +2,7 @@
 
 import numpy as np
 
-QUANTILES = (0.1, 0.5, 0.9)
+QUANTILES = (0.25, 0.5, 0.75)
 _CURVE_POINTS = 32  # on each of two scales, so that the start and the end are both seen
 _CURVE_BITS = 12  # of the mantissa: finer than a plot, and half the size to publish
 

@@ -1,5 +1,6 @@
 """Who beats whom on each seed. Every rank and statistic derives from this one array."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, get_args
 
@@ -10,6 +11,8 @@ from optimizerbench.errors import InputError, unknown
 Aggregate = Literal["per-seed", "mean-history"]
 TIE_TOLERANCE = 1e-5
 _BLOCK = 2**18  # comparisons at a time, so that they are counted while still in the cache
+_BUFFER = 512  # with a larger buffer, NumPy copies the rows that it broadcasts
+_LINE = 64
 _SCRATCH = 2**13  # thresholds at a time: larger temporaries cost more in page faults than in work
 
 
@@ -32,34 +35,44 @@ def beats(
     seeds, steps = histories[0].shape
     dtype = np.float32 if all(h.dtype == np.float32 for h in histories) else np.float64
     # Padding to whole 64-bit words is infinite, and so lower than nothing.
-    losses = np.full((len(histories), -(-steps // 64) * 64), np.inf, dtype)
+    losses = _aligned((len(histories), -(-steps // 64) * 64), dtype)
     won = np.empty((seeds, len(histories), len(histories)), bool)
-    for seed in range(seeds):
-        for row, history in zip(losses, histories, strict=True):
-            row[:steps] = history[seed]
-        losses[~np.isfinite(losses)] = np.inf
-        lower = _count_below(losses, _thresholds(losses, tie_tolerance))
-        won[seed] = lower > lower.T
+    thresholds = _aligned(losses.shape, dtype)
+    with np.errstate(over="ignore", under="ignore"):  # it also restores the buffer's size
+        np.setbufsize(_BUFFER)
+        for seed in range(seeds):
+            for row, history in zip(losses, histories, strict=True):
+                row[:steps] = history[seed]
+            if not losses.min() > -np.inf:
+                losses[~np.isfinite(losses)] = np.inf
+            _fill_thresholds(thresholds, losses, tie_tolerance)
+            lower = _count_below(losses, thresholds)
+            won[seed] = lower > lower.T
     return won
 
 
-def _thresholds(losses: np.ndarray, tolerance: float) -> np.ndarray:
-    """Return what another loss must be below, to be lower by over `tolerance` of the larger."""
-    thresholds, factor = np.empty_like(losses), 1 - tolerance
+def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Return infinities that start on a cache line. A load that spans two lines costs double."""
+    room: np.ndarray = np.full(math.prod(shape) + _LINE, np.inf, dtype)
+    start = -room.ctypes.data % _LINE // room.itemsize
+    return room[start : start + math.prod(shape)].reshape(shape)
+
+
+def _fill_thresholds(thresholds: np.ndarray, losses: np.ndarray, tolerance: float) -> None:
+    """Write what another loss must be below, to be lower by over `tolerance` of the larger."""
+    factor = 1 - tolerance
     flat, out = losses.reshape(-1), thresholds.reshape(-1)
-    with np.errstate(over="ignore", under="ignore"):
-        for start in range(0, flat.size, _SCRATCH):
-            exact = flat[start : start + _SCRATCH].astype(np.float64)
-            negative = exact < 0
-            signed = negative.any()
-            exact *= np.where(negative, 1 / factor, factor) if signed else factor
-            rounded = out[start : start + _SCRATCH]
-            rounded[:] = exact
-            if losses.dtype == np.float32:
-                # Rounded up, a float32 threshold decides every comparison as the exact one does.
-                bits, short = rounded.view(np.int32), rounded < exact
-                bits += np.where(negative, -1, 1) * short if signed else short
-    return thresholds
+    for start in range(0, flat.size, _SCRATCH):
+        exact = flat[start : start + _SCRATCH].astype(np.float64)
+        negative = exact < 0
+        signed = negative.any()
+        exact *= np.where(negative, 1 / factor, factor) if signed else factor
+        rounded = out[start : start + _SCRATCH]
+        rounded[:] = exact
+        if losses.dtype == np.float32:
+            # Rounded up, a float32 threshold decides every comparison as the exact one does.
+            bits, short = rounded.view(np.int32), rounded < exact
+            bits += np.where(negative, -1, 1) * short if signed else short
 
 
 def _count_below(losses: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

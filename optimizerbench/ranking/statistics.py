@@ -22,8 +22,9 @@ def margins(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
 def p_values(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
     """Return [n, n]: two-sided paired t tests, with Holm's correction over all the pairs.
 
-    Ranks are discrete, so a few seeds can agree exactly by chance, and t would be infinite.
-    A standard error is therefore at least what one swap on one seed would make it.
+    Ranks are discrete and bounded, so t alone finds too much. A gap loses half of what one swap on
+    one seed is worth, its standard error is at least the whole of that, and no p value is below
+    that of the test that the field differs at all.
     """
     from scipy.special import stdtr
 
@@ -32,10 +33,19 @@ def p_values(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
     if len(sample) > 1:
         a, b = np.triu_indices(n, 1)
         errors = [_standard_error(sample[:, [i]] - sample[:, i + 1 :]) for i in range(n)]
-        means = sample.mean(0)
-        t = abs(means[a] - means[b]) / np.concatenate(errors).clip(min=_SWAP / len(ranks))
-        p[a, b] = p[b, a] = holm(2 * stdtr(len(sample) - 1, -t))
+        means, swap = sample.mean(0), _SWAP / len(ranks)
+        t = (abs(means[a] - means[b]) - swap / 2).clip(0) / np.concatenate(errors).clip(swap)
+        p[a, b] = p[b, a] = holm(2 * stdtr(len(sample) - 1, -t)).clip(friedman(sample))
     return p
+
+
+def friedman(sample: np.ndarray) -> float:
+    """Return the p value of Friedman's test. SciPy's would rank the searches' means again."""
+    from scipy.special import chdtrc
+
+    centred, freedom = sample - sample.mean(1, keepdims=True), sample.shape[1] - 1
+    total = np.square(centred).sum()
+    return chdtrc(freedom, freedom * np.square(centred.sum(0)).sum() / total) if total else 1.0
 
 
 def holm(p: np.ndarray) -> np.ndarray:

@@ -51,7 +51,8 @@ def target(given: str | float) -> str:
 
 
 def setting(keywords: Setting) -> str:
-    return ", ".join(f"{keyword}={_value(value)}" for keyword, value in keywords) or "defaults"
+    ordered = sorted(keywords, key=lambda item: item[0] != "lr")
+    return ", ".join(f"{keyword}={_value(value)}" for keyword, value in ordered) or "defaults"
 
 
 def _value(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The main figures, through matplotlib. pyplot is not used, so the caller's backend stays."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -96,7 +97,7 @@ def _leaderboard(results: Results, colours: Colours) -> Figure:
 def _wins(results: Results, _: Colours) -> Figure:
     standings = results.standings()
     n = len(standings.names)
-    side = 4 + 0.1 * n
+    side = 4 + 0.11 * n
     figure = Figure((side + 0.8, side), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(100 * standings.wins, cmap="RdBu", vmin=0, vmax=100, interpolation="none")
@@ -109,7 +110,7 @@ def _wins(results: Results, _: Colours) -> Figure:
 
 
 def _curves(results: Results, colours: Colours) -> Figure:
-    title = "Loss: the median over seeds, and the 10th to 90th percentile"
+    title = "Loss: the median over seeds, in a band that holds the middle half"
     figure, panels = _panels(results.ranked_tasks(), colours, title)
     steps = measures.curve_steps(results.suite.steps)
     for task, axes in panels.items():
@@ -118,7 +119,7 @@ def _curves(results: Results, colours: Colours) -> Figure:
         fit = _loss_axis(axes, list(drawn.values()), plotdata.ceiling(curves))
         for name, quantiles in drawn.items():
             low, median, high = fit(quantiles)
-            axes.fill_between(steps, low, high, color=colours[name], alpha=0.16, linewidth=0)
+            axes.fill_between(steps, low, high, color=colours[name], alpha=0.12, linewidth=0)
             axes.plot(steps, median, color=colours[name])
         axes.set_xlabel("evaluations")
     return figure
@@ -145,11 +146,15 @@ def _early(results: Results, colours: Colours) -> Figure:
     figure, panels = _panels(["overall"], colours, "Rank if the runs had ended early")
     axes, steps = panels["overall"], views.checkpoints(results.suite.steps)
     each = [results.standings(None, "history", after) for after in steps]
-    for name in (name for name in colours if name in each[0].names):
+    names = [name for name in colours if name in each[0].names]
+    for index, name in enumerate(names):
         ranks = [standings.average_rank[name] for standings in each]
+        beside = np.multiply(
+            steps, 1.035 ** (index - (len(names) - 1) / 2)
+        )  # so that bars are seen
         low, high = np.transpose([s.interval(name) or [s.average_rank[name]] * 2 for s in each])
-        axes.fill_between(steps, low, high, color=colours[name], alpha=0.12, linewidth=0)
-        axes.plot(steps, ranks, "o-", color=colours[name], markersize=4)
+        axes.vlines(beside, low, high, color=colours[name], alpha=0.45)
+        axes.plot(beside, ranks, "o-", color=colours[name], markersize=4)
     axes.set(xscale="log", xlabel="evaluations", ylabel="average rank and its 95% interval")
     axes.set_xticks(steps, list(map(str, steps)))
     axes.minorticks_off()
@@ -173,26 +178,26 @@ def _panels(titles: Sequence[str], colours: Colours, title: str) -> tuple[Figure
 def _loss_axis(
     axes: Axes, losses: Sequence[np.ndarray], ceiling: float
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Set the axis, and return what puts zeros at its foot and infinities above its top."""
+    """Set the axis, and return what puts zeros at its foot and blow-ups at its top."""
     values = np.concatenate([[], *(part.ravel() for part in losses)])
     values = values[np.isfinite(values)].clip(max=ceiling or None)
     log = bool(values.any() and values.min() >= 0)
     warped = np.log10(values[values > 0]) if log else values
     low, high = (warped.min(), warped.max()) if warped.size else (0.0, 1.0)
     pad = 0.03 * (high - low) or 0.5
-    limits = np.array([low - pad, high + pad, high + 20 * pad])
-    foot, top, beyond = 10 ** limits.clip(-300, 300) if log else limits
+    limits = np.array([low - pad, high + pad, low - pad / 2, high + pad / 2])
+    foot, top, least, most = 10 ** limits.clip(-300, 300) if log else limits
     if log:
         _logarithmic(axes, "y")
     axes.set(ylim=(foot, top), ylabel="loss")
-    return lambda part: part.astype(np.float64).clip(foot, beyond)
+    return lambda part: part.astype(np.float64).clip(least, most)
 
 
 def _logarithmic(axes: Axes, which: str) -> None:
     """The usual labels of a logarithmic axis are mathematics, which `style` has turned off."""
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
-    axis.set_major_formatter(lambda value, _: f"{value:.3g}")
+    axis.set_major_formatter(lambda value, _: re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.3g}"))
     axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
 
 

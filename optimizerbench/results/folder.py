@@ -36,6 +36,7 @@ class Results:
         self.suite = Suite.model_validate(self.manifest.suite)
         self.tasks = list(self.manifest.tasks)
         self.optimizers = list(self.manifest.optimizers)
+        self._records = functools.cache(self._read_records)
         self._cells = functools.cache(self._read_cells)
         self._measured = functools.cache(self._measure)
         # Histories can be large, so only those of the task in hand are kept.
@@ -68,22 +69,31 @@ class Results:
         """Return the tasks on which some optimizer has finished."""
         return [task for task in self.tasks if self.ranked(task)]
 
+    def records(self, task: str) -> dict[str, CellRecord]:
+        """Return every record of a task, those of unfinished cells too."""
+        if task not in self.tasks:
+            raise unknown("task", task, self.tasks)
+        return dict(self._records(task))
+
     def cells(self, task: str) -> dict[str, CellRecord]:
         """Return the record of each optimizer that finished a task or was skipped on it."""
         return dict(self._cells(task))
 
     def stopped(self, task: str) -> dict[str, str]:
         """Return what each optimizer did that left it unfinished, such as a hang or a crash."""
-        unfinished = [name for name in self.optimizers if name not in self._cells(task)]
-        cells = {name: Store(self.folder).cell(self.manifest, task, name) for name in unfinished}
-        return {name: cell.stopped for name, cell in cells.items() if cell and cell.stopped}
+        records, finished = self.records(task), self._cells(task)
+        return {
+            n: cell.stopped for n, cell in records.items() if cell.stopped and n not in finished
+        }
 
     def cell(self, task: str, optimizer: str) -> CellRecord:
         """Return the engine, the tuning scores and the winners, or why it was skipped."""
         self.check_optimizers([optimizer])
         if optimizer not in self._cells(task):
             why = self.stopped(task).get(optimizer)
-            raise InputError(f"{optimizer} has not finished on {task}{f': it {why}' if why else ''}")
+            raise InputError(
+                f"{optimizer} has not finished on {task}{f': it {why}' if why else ''}"
+            )
         return self._cells(task)[optimizer]
 
     def searches(self, task: str, optimizer: str) -> Sequence[Search]:
@@ -214,14 +224,13 @@ class Results:
         return manifest
 
     def _read_cells(self, task: str) -> dict[str, CellRecord]:
-        if task not in self.tasks:
-            raise unknown("task", task, self.tasks)
-        return self._finished(task)
+        records = self.records(task)
+        return {n: c for n, c in records.items() if c.skipped or c.seeds >= self.suite.seeds}
 
-    def _finished(self, task: str) -> dict[str, CellRecord]:
+    def _read_records(self, task: str) -> dict[str, CellRecord]:
         store = Store(self.folder)
         cells = {name: store.cell(self.manifest, task, name) for name in self.optimizers}
-        return {n: c for n, c in cells.items() if c and (c.skipped or c.seeds >= self.suite.seeds)}
+        return {name: cell for name, cell in cells.items() if cell}
 
     def _read_field(self, task: str) -> np.ndarray:
         return np.stack([self.histories(task, name) for name in self.ranked(task)])

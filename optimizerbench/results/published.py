@@ -27,6 +27,8 @@ class Published(Results):
         self._held = functools.cache(self._read_held)
         self._warn = functools.cache(logging.getLogger("optimizerbench").warning)
         super().__init__(folder)
+        # A few seeds' histories are small, and slow to decode.
+        self._field = functools.cache(self._read_field)
 
     @property
     def history_seeds(self) -> int:
@@ -70,7 +72,7 @@ class Published(Results):
     def _read_held(self, task: str) -> dict[str, PublishedCell]:
         return {cell.record.optimizer: cell for cell in self._archive.cells(task)}
 
-    def _finished(self, task: str) -> dict[str, CellRecord]:
+    def _read_records(self, task: str) -> dict[str, CellRecord]:
         return {name: cell.record for name, cell in self._held(task).items()}
 
     def _read_field(self, task: str) -> np.ndarray:
@@ -90,7 +92,7 @@ def publish(
     for stale in archive.folder.glob("*.npz"):
         stale.unlink()
     for task in results.tasks:
-        cells = [_cell(results, record) for record in results.cells(task).values()]
+        cells = [_cell(results, record) for record in results.records(task).values()]
         archive.write_task(
             task, cells, _arrays(results, task, seeds) if results.ranked(task) else {}
         )
@@ -110,12 +112,13 @@ def _check(results: Results, out: Path, seeds: int) -> None:
     if out.is_file() or (foreign and INDEX not in foreign):
         raise InputError(f"{out} is not a published suite, and is not empty")
     for task in results.tasks:
-        if missing := [name for name in results.optimizers if name not in results.cells(task)]:
+        ended = {*results.cells(task), *results.stopped(task)}
+        if missing := [name for name in results.optimizers if name not in ended]:
             raise InputError(f"{task} is not finished: it lacks {', '.join(missing)}")
 
 
 def _cell(results: Results, record: CellRecord) -> PublishedCell:
-    if record.skipped:
+    if record.optimizer not in results.ranked(record.task):
         return PublishedCell(record=record, statuses=[], messages=[])
     cell = record.task, record.optimizer
     return PublishedCell(

@@ -74,7 +74,7 @@ function drawBoard() {
     ...others.map((task) => rankColumn(task.name, viewOf(task))),
   ];
   const rows = data.optimizers.filter((optimizer) => matches(optimizer.name));
-  drawTable(byId("board"), columns, sorted(rows, columns[0].key, 1));
+  drawTable(byId("board"), columns, sorted(rows, (o) => own(o) && view.rows.indexOf(own(o)), 1));
   const notes = [view.note, ...data.notes];
   byId("board-notes").replaceChildren(...notes.map((note) => el("p", {}, note)));
   const groups = view.groups.map(([start, size]) => view.rows.slice(start, start + size));

@@ -11,8 +11,8 @@ function scale(values, logarithmic, from, to) {
   const pad = (high - low) * 0.03 || 0.5;
   [low, high] = [low - pad, high + pad];
   const position = (v) => {
-    const share = v === null ? 3 : (warp(v) - low) / (high - low);
-    return (from + (to - from) * Math.min(3, Math.max(0, share))).toFixed(1);
+    const share = v === null ? 1 : (warp(v) - low) / (high - low);
+    return (from + (to - from) * Math.min(1, Math.max(0, share))).toFixed(1);
   };
   return { position, ticks: log ? logTicks(low, high) : linearTicks(low, high) };
 }
@@ -37,14 +37,19 @@ function tickLabel(value) {
   return plain ? String(short) : short.toExponential().replace("+", "");
 }
 
-function drawSeries(series, x, y, dots) {
-  const points = (values) => values.map((v, i) => `${x(series.x[i])},${y(v)}`);
-  const band = series.low && [...points(series.high), ...points(series.low).reverse()].join(" ");
+const points = (series, part, x, y) => series[part].map((v, i) => `${x(series.x[i])},${y(v)}`);
+
+function drawBand(series, x, y) {
+  const outline = [...points(series, "high", x, y), ...points(series, "low", x, y).reverse()];
+  return svg("polygon", { class: "band", points: outline.join(" "), fill: series.colour });
+}
+
+function drawLine(series, x, y, dots) {
+  const line = points(series, "y", x, y).join(" ");
   const dot = (v, i) => svg("circle", { cx: x(series.x[i]), cy: y(v), r: 2.5, fill: series.colour });
   return svg("g", {},
     svg("title", {}, series.name),
-    band && svg("polygon", { class: "band", points: band, fill: series.colour }),
-    svg("polyline", { class: "series", points: points(series.y).join(" "), stroke: series.colour }),
+    svg("polyline", { class: "series", points: line, stroke: series.colour }),
     dots || series.x.length === 1 ? series.y.map(dot) : []);
 }
 
@@ -67,7 +72,8 @@ function chart(width, series, { xLabel, yLabel, logX, logY, ceiling, dots }) {
       text({ x: MARGIN.left - 4, y: y.position(tick), dy: 4, "text-anchor": "end" }, tickLabel(tick))]),
     text({ x: (MARGIN.left + right) / 2, y: height - 5 }, xLabel),
     text({ transform: `translate(10 ${bottom / 2}) rotate(-90)` }, yLabel),
-    series.map((s) => drawSeries(s, x.position, y.position, dots)));
+    series.filter((s) => s.low).map((s) => drawBand(s, x.position, y.position)),
+    series.map((s) => drawLine(s, x.position, y.position, dots)));
 }
 
 // `panels` is a list of { title, series, options }.

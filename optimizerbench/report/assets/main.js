@@ -29,5 +29,6 @@ byId("filter").oninput = () => { drawBoard(); drawSettings(); drawMatrix(); };
 byId("view").onchange = drawBoard;
 byId("extent").onchange = drawMatrix;
 byId("log-steps").onchange = drawCurves;
+byId("bands").onchange = drawCurves;
 byId("add").onchange = (event) => { toggle(event.target.value); drawPicked(); };
 window.onresize = drawPlots;

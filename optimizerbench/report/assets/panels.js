@@ -8,9 +8,10 @@ function seriesOf(cells, make) {
 
 function drawCurves() {
   const logX = byId("log-steps").checked;
+  const band = (low, high) => (byId("bands").checked ? { low, high } : {});
   drawCharts(byId("curves"), currentTasks().map((task) => ({
     title: task.name,
-    series: seriesOf(task.of, ({ curve: [low, y, high] }) => ({ x: data.steps, low, y, high })),
+    series: seriesOf(task.of, ({ curve: [low, y, high] }) => ({ x: data.steps, y, ...band(low, high) })),
     options: { xLabel: "evaluations", yLabel: "loss", logX, logY: true, ceiling: task.ceiling },
   })));
 }

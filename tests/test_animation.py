@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse, FancyArrowPatch
+from PIL import Image
+
+import optimizerbench as ob
+from optimizerbench.animation.panel import Panel, Surface
+from optimizerbench.animation.trace import BATCH, setting_for, trace
+from optimizerbench.cli import main
+from optimizerbench.field import get_entry
+
+TASK = ob.get_task("sphere-2")
+PROBLEM = TASK.instance(0, "float64")
+OFFSET = PROBLEM.offset.numpy()
+
+
+def traced(name, steps=12, **given):
+    entry = get_entry(name)
+    return trace(entry, setting_for(entry, given, TASK, 0, steps), PROBLEM, steps)
+
+
+def artists(run, spent, phase, kind):
+    axis = np.linspace(-10, 10, 5)
+    panel = Panel(Figure().subplots(), Surface(axis, axis, np.add.outer(axis, axis)), run)
+    return [artist for artist in panel.artists(spent, phase) if isinstance(artist, kind)]
+
+
+def test_esgd_steps_along_the_mean_of_the_arrows_that_are_drawn():
+    run = traced("esgd", lr=0.1)
+    assert [len(update.points) for update in run.updates] == [BATCH] * 2
+    for update in run.updates:
+        assert np.array(update.gradients) == pytest.approx(2 * (np.array(update.points) - OFFSET))
+        assert update.end == pytest.approx(update.start - 0.1 * np.mean(update.gradients, 0))
+    moments = [(1, "sample"), (BATCH, "sample"), (BATCH, "mean"), (BATCH + 2, "sample")]
+    counts = [len(artists(run, *moment, FancyArrowPatch)) for moment in moments]
+    assert counts == [1, BATCH, BATCH + 1, 2]
+
+
+def test_the_film_shows_the_run_that_the_benchmark_scores():
+    points = [update.points[0] for update in traced("adam", lr=0.5).updates]
+    losses = ob.run_optimizer(
+        "adam", "sphere-2", seeds=[0], steps=12, hyperparameters={"lr": 0.5}, engine="eager"
+    )
+    assert ((np.array(points) - OFFSET) ** 2).sum(1) == pytest.approx(losses[0], rel=1e-4)
+
+
+def test_the_ellipse_is_two_deviations_of_the_samples():
+    run = traced("cma-es", sigma=1.5)
+    (first,), (second,) = (artists(run, spent, "sample", Ellipse) for spent in (1, 7))
+    assert (first.width, first.height) == pytest.approx((6, 6))
+    rim = (
+        second.get_patch_transform().transform([[1, 0], [0, 1], [0.6, 0.8]]) - run.updates[1].start
+    )
+    distances = np.einsum("ia,ab,ib->i", rim, np.linalg.inv(run.updates[1].covariance), rim)
+    assert distances == pytest.approx([4, 4, 4])
+
+
+def test_the_step_size_is_tuned():
+    assert dict(traced("sgd", steps=4).setting)["lr"] == pytest.approx(0.46, abs=0.01)
+
+
+def test_the_command_writes_a_frame_for_each_moment(tmp_path):
+    flags = ["--steps=6", "--set=sgd.lr=1e200", "--set=adam.lr=0.1", f"--out={tmp_path}/a.gif"]
+    assert main(["animate", "rosenbrock", *flags]) == 0
+    with Image.open(tmp_path / "a.gif") as film:
+        assert film.n_frames == 6 + 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["akley"], "'ackley'"),
+        (["ackley", "--steps=0"], "steps must be"),
+        (["ackley", "--out=a.png"], ".gif"),
+        (["ackley", "--set=esgd.lrr=1"], "'lr'"),
+        (["ackley", "--set=lion.lr=1"], "'lion'"),
+        (["ackley", "--optimizers=adam", "--set=adam.lr=-1"], "adam fails"),
+    ],
+)
+def test_bad_input_exits_2(flags, cause, capsys):
+    assert main(["animate", *flags]) == 2
+    assert cause in capsys.readouterr().err
