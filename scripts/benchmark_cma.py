@@ -20,18 +20,18 @@ SIGMA = 6.0
 CASES = [
     (CMAES, 10, 100, SEEDS),
     (CMAES, 100, 100, SEEDS),
-    (SepCMAES, 10_000, 20, 1),
-    (SepCMAES, 100_000, 4, 1),
+    (SepCMAES, 10_000, 10, 1),
+    (SepCMAES, 100_000, 2, 1),
 ]
 
 
 def seconds(generation: Callable[[], None], count: int) -> float:
-    """Time `count` generations after one that warms up."""
+    """Return the CPU time of `count` generations, after one that warms up."""
     generation()
-    start = time.perf_counter()
+    start = time.process_time()
     for _ in range(count):
         generation()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def time_ours(
