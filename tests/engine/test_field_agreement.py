@@ -15,6 +15,8 @@ from optimizerbench.engine.record.draws import Stream, keyed_draws
 from optimizerbench.records import Code, Run, as_setting
 from optimizerbench.tuning import space_of
 
+pytestmark = pytest.mark.usefixtures("compiler")
+
 EVOLUTIONARY = ["esgd-antithetic", "esgd-loss-scaled", "es", "es-adam", "evo-adam", "es-esgd"]
 NAMES = [*field.fields()["article"], *EVOLUTIONARY]
 DIM, STEPS = 48, 520  # The last change of phase in the field, Apollo's, comes at step 500.
@@ -72,7 +74,9 @@ def test_engines_follow_the_plain_loop(name):
             for found in (result, *engine.compute([short], "eager", "cpu")):
                 expected = plain(run, length, found.engine)
                 history = found.history[: len(expected)]
-                np.testing.assert_allclose(history, expected, rtol=tolerance)
+                # One step of size 128 can grow a rounding error a million times.
+                rtol = tolerance if run is runs[0] else max(tolerance, 1e-4)
+                np.testing.assert_allclose(history, expected, rtol=rtol)
                 assert np.isinf(found.history[len(expected) : length]).all()
                 if run is runs[0]:  # A small step hides in the loss, but not in its change.
                     moved = expected - expected[0]

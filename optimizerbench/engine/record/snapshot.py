@@ -175,9 +175,7 @@ def _reset_data(tensor: Tensor, data: Tensor, items: Any) -> None:
 
 def _reset_attributes(owner: Any, items: list[tuple[str, Any]]) -> None:
     for name, item in items:
-        if isinstance(owner, Tensor | types.CellType) or name == "__defaults__":
-            setattr(owner, name, item)
-        elif isinstance(owner, type) and vars(owner).get(name) is not item:
+        if isinstance(owner, Tensor | types.CellType) or name == "__defaults__" or (isinstance(owner, type) and vars(owner).get(name) is not item):
             setattr(owner, name, item)
 
 

@@ -154,7 +154,16 @@ class Tracker(TorchDispatchMode):
             return self.graph.convert(self.read(args[1]), spec)
         if name in _FILLS or name in ("full", "fill", "scalar_tensor"):
             return self.graph.full(_FILLS[name] if name in _FILLS else args[-1], spec)
+        if not spec.shape and op._overloadname == "Tensor" and torch.Tag.pointwise in op.tags:
+            args = self._numbers_as_nodes(args)
         return self.graph.call(op, *self._read_all((args, kwargs)), spec)
+
+    def _numbers_as_nodes(self, args: Any) -> list[Any]:
+        """Batching would wrap a number that meets a 0-d tensor in a tensor on the CPU."""
+        spec = Spec((), torch.result_type(*args)) if len(args) == 2 else None
+        return [
+            self.graph.full(a, spec) if spec and isinstance(a, int | float) else a for a in args
+        ]
 
     def _read_all(self, values: Any) -> Any:
         return map_aggregate(values, lambda v: self.read(v) if isinstance(v, Tensor) else v)

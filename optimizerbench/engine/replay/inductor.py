@@ -9,6 +9,7 @@ import os
 import platform
 import shutil
 import sys
+import sysconfig
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,6 +31,7 @@ _OPTIONS = {
     "alignment_asserts": False,
     "assert_indirect_indexing": False,
     "pattern_matcher": False,
+    "graph_partition": False,
     "compile_threads": 1,
     "emulate_precision_casts": True,
     "cpp.threads": 1,
@@ -48,7 +50,10 @@ def missing_compiler(device: str) -> str:
         return "" if importlib.util.find_spec("triton") else "Triton is not installed"
     usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
     compiler = os.environ.get("CXX", usual)
-    return "" if shutil.which(compiler) else f"there is no C++ compiler ({compiler})"
+    if not shutil.which(compiler):
+        return f"there is no C++ compiler ({compiler})"
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return "" if headers.exists() else "the C++ compiler lacks Python's headers"
 
 
 _loaded: dict[str, kernels.Kernel] = {}
@@ -90,9 +95,9 @@ def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
 
 
 def _generate(stage: Stage, runs: int, device: str) -> str:
+    import torch._inductor.test_operators  # Defines the op that stores a value.
     from torch._inductor.compile_fx import compile_fx_inner
     from torch._inductor.decomposition import select_decomp_table
-    import torch._inductor.test_operators  # Defines the op that stores a value.
     from torch._inductor.virtualized import V
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -124,7 +129,7 @@ def _generate(stage: Stage, runs: int, device: str) -> str:
 def _configured() -> Iterator[None]:
     with warnings.catch_warnings(action="ignore"):
         from torch._inductor import config
-        from torch._inductor.codegen.cpp import CppKernel
+        from torch._inductor.codegen.cpp import CppKernel, CppScheduling
 
         def plain_sums(kernel: Any, reduction: str, *rest: Any, **named: Any) -> bool:
             # Inductor's cascade keeps its partial sums in memory, at twice the cost.
@@ -135,6 +140,8 @@ def _configured() -> Iterator[None]:
                 os.environ, TORCHINDUCTOR_CACHE_DIR=str(resources.cache() / "inductor")
             ),
             mock.patch.object(CppKernel, "need_use_acc_helper", plain_sums, create=True),
+            # This fusion gains nothing on a block that is in cache, and crashes on some updates.
+            mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False),
             config.patch(_OPTIONS),
             torch.no_grad(),
         ):

@@ -1,0 +1,55 @@
+"""Whole commands, imports included: sections of benchmark.py."""
+
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from benchmark_field import timed
+
+_TINY_SUITE = """
+tasks = ["ackley-100"]
+optimizers = [{optimizer = "adam", fixed = {lr = 0.1, betas = [0.9, 0.999]}},
+              {optimizer = "lion", fixed = {lr = 0.1, betas = [0.9, 0.99]}}]
+seeds = 2
+"""
+_TINY_SCRIPT = """
+import pytorch_optimizer, torch
+from plain_loop import plain_run
+for kind in (torch.optim.Adam, pytorch_optimizer.Lion):
+    for seed in range(2):
+        plain_run(lambda params: kind(params, lr=0.1), "ackley", 100, seed, 1000)
+"""
+
+
+def _python(*args: str) -> float:
+    command = [sys.executable, *args]
+    folder = Path(__file__).parent
+    return timed(lambda: subprocess.run(command, check=True, cwd=folder, capture_output=True))[0]
+
+
+def _run(suite: str, *flags: str) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        return _python("-m", "optimizerbench", "run", suite, "--out", out, *flags)
+
+
+def tiny(args: Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        suite = Path(folder, "tiny.toml")
+        suite.write_text(_TINY_SUITE)
+        pairs = [(_run(str(suite)), _python("-c", _TINY_SCRIPT)) for _ in range(3)]
+    ours, plain = map(min, zip(*pairs, strict=True))
+    print(f"{ours:.2f} s against {plain:.2f} s for a plain script, {ours / plain:.2f} of its cost")
+
+
+def workers(args: Namespace) -> None:
+    names = ",".join(args.optimizers or ["adam", "lion", "lamb", "sgd", "yogi", "adamax"])
+    flags = ["--device", "cpu", "--optimizers", names, "--tasks", "ackley-100k,sphere-10k"]
+    _run("paper", *flags, "--seeds", "1", "--steps", "40", "--engine", "compiled")
+    one, two = (_run("paper", *flags, "--jobs", jobs) for jobs in "12")
+    print(f"{one:.0f} s with one worker, {two:.0f} s with two, {one / two:.2f} times")
+
+
+def paper(args: Namespace) -> None:
+    print(f"the paper suite: {_run('paper', '--device', args.device):.0f} s")

@@ -1,0 +1,190 @@
+"""The compiled engine against the plain loop: sections of benchmark.py."""
+
+import collections
+import contextlib
+import functools
+import gc
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import joblib
+import numpy as np
+import pandas as pd
+from plain_loop import TEXTBOOK, plain_run
+
+import optimizerbench as ob
+from optimizerbench import engine, source
+from optimizerbench import field as fields
+from optimizerbench.engine.record import Program
+from optimizerbench.engine.replay import Block, inductor
+from optimizerbench.records import Run, as_setting
+from optimizerbench.tuning import space_of
+
+SEEDS, STEPS = 100, 1000
+GENTLE = 1e-6
+"""A step size at which nothing diverges, so that both sides do all of the work."""
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def sample_run(name: str, task: str) -> Run:
+    entry = fields.get_entry(name)
+    space = space_of(entry)
+    setting = dict(space.setting([size // 2 for size in space.shape])) | {"lr": GENTLE}
+    setting |= {"betas": entry.defaults["betas"]} if "betas" in setting else {}
+    return Run(entry, as_setting(setting), ob.get_task(task), 0, STEPS)
+
+
+def plain_seconds(run: Run, device: str = "cpu", coordinates: int = 4_000_000) -> float:
+    """Return the plain loop's seconds per step, from one shortened run after a warm-up."""
+    loop = functools.partial(
+        plain_run,
+        functools.partial(source.load(run.entry.code), **dict(run.entry.fixed + run.setting)),
+        run.task.function,
+        run.task.dim,
+        0,
+        device=device,
+        hessian=run.entry.protocol.gradient == "create-graph",
+    )
+    loop(steps=3)
+    setting_up, _ = timed(lambda: loop(steps=0))
+    seconds, losses = timed(
+        lambda: loop(steps=int(np.clip(coordinates // run.task.dim, 30, STEPS)))
+    )
+    return (seconds - setting_up) / max(1, len(losses))
+
+
+def our_seconds(run: Run, seeds: int, device: str = "cpu") -> float:
+    """Return the product's seconds per finite evaluation, recording included."""
+    keywords = {"hyperparameters": dict(run.setting), "engine": "compiled", "device": device}
+    seconds, losses = timed(lambda: ob.run_optimizer(run.entry.name, run.task, seeds, **keywords))
+    return seconds / np.isfinite(losses).sum()
+
+
+def warm(runs: list[Run], device: str = "cpu") -> float:
+    """Fill the kernel cache, and return the seconds spent on that alone."""
+    if device != "cpu":  # Triton is slow, and the cores are idle.
+        joblib.Parallel(-1)(joblib.delayed(engine.prepare)([run], device) for run in runs)
+    with phases() as spent:
+        engine.prepare(runs, device)
+    gc.freeze()
+    return spent["compile"]
+
+
+@contextlib.contextmanager
+def phases() -> Iterator[dict[str, float]]:
+    spent: dict[str, float] = collections.defaultdict(float)
+
+    def counted(phase: str, owner: Any, name: str) -> Any:
+        real = getattr(owner, name)
+
+        def wrapper(*args: Any) -> Any:
+            seconds, result = timed(lambda: real(*args))
+            spent[phase] += seconds
+            return result
+
+        return mock.patch.object(owner, name, wrapper)
+
+    with (
+        counted("record", Program, "schedule"),
+        counted("compile", inductor, "compiled"),
+        counted("replay", Block, "run"),
+    ):
+        yield spent
+
+
+def summarise(cells: pd.DataFrame, spent: dict[str, float], total: float) -> None:
+    """Print ratios of summed seconds: by task, overall, and for the worst optimizers."""
+    for by, shown in (("task", len(cells)), ("optimizer", 6)):
+        sums = cells.groupby(by)[["plain", "ours"]].sum()
+        print(sums.assign(ratio=sums.plain / sums.ours).nsmallest(shown, "ratio").round(1), "\n")
+    plain, ours = cells.plain.sum(), cells.ours.sum()
+    print(
+        f"{cells.optimizer.nunique()} optimizers: {plain:.0f} s against {ours:.0f} s, {plain / ours:.1f} times"
+    )
+    shares = spent | {"other": total - sum(spent.values())}
+    print("share of time:", ", ".join(f"{k} {v / total:.0%}" for k, v in shares.items()))
+
+
+def adam(args: Namespace) -> None:
+    for task in ("ackley-10k", "ackley-100k"):
+        run = sample_run("adam", task)
+        warm([run])
+        plain, ours = plain_seconds(run, coordinates=10**8), our_seconds(run, SEEDS)
+        print(
+            f"{task}: {plain * 1e6:.0f} µs a step against {ours * 1e6:.1f}, {plain / ours:.1f} times"
+        )
+
+
+def field(args: Namespace) -> None:
+    names = args.optimizers or fields.fields()["article"]
+    tasks = [f"{function}-{dim}" for function in TEXTBOOK for dim in ("10k", "100k")]
+    runs = [sample_run(name, task) for task in tasks for name in names]
+    compiling = warm(runs, args.device)
+    rows, total = [], 0.0
+    with phases() as spent:
+        for run in runs:
+            seeds = SEEDS if run.task.dim < 100_000 else args.large_seeds
+            seconds, ours = timed(functools.partial(our_seconds, run, seeds, args.device))
+            total += seconds
+            step = {"plain": plain_seconds(run, args.device), "ours": ours}
+            cell = {
+                "optimizer": run.entry.name,
+                "task": run.task.name,
+                "settings": space_of(run.entry).size,
+            }
+            rows.append(cell | {side: value * SEEDS * STEPS for side, value in step.items()})
+    cells = pd.DataFrame(rows)
+    summarise(cells, spent, total)
+    if args.empty_cache:
+        suite = (cells.ours / SEEDS * (3 * cells.settings + SEEDS)).sum()
+        print(
+            f"compiling: {compiling:.0f} s, {compiling / suite:.1%} of the grid suite at these rates"
+        )
+
+
+def grid(args: Namespace) -> None:
+    """A whole search through `ob.run`, with its recording, storing and ranking."""
+    names = args.optimizers or fields.fields()["article"]
+    tasks = [f"{function}-10k" for function in TEXTBOOK]
+    warm([sample_run(name, task) for task in tasks for name in names])
+    rows = []
+    with phases() as spent:
+        for name in names:
+            for task in tasks:
+                seconds, evaluations = _search(name, task)
+                plain = plain_seconds(sample_run(name, task), coordinates=2_000_000) * evaluations
+                rows.append({"optimizer": name, "task": task, "plain": plain, "ours": seconds})
+    cells = pd.DataFrame(rows)
+    summarise(cells, spent, cells.ours.sum())
+
+
+def _search(name: str, task: str) -> tuple[float, int]:
+    """Return a search's seconds, and its finite losses: the plain loop stops at a divergence too."""
+    with tempfile.TemporaryDirectory() as out:
+        keywords = {"optimizers": [name], "tasks": [task], "seeds": 1, "jobs": 1, "device": "cpu"}
+        seconds, _ = timed(lambda: ob.run("grid", out=out, engine="compiled", **keywords))
+        runs = pd.concat(map(pd.read_parquet, Path(out).rglob("*.parquet")))
+        return seconds, int(np.isfinite(np.stack(runs.history)).sum())
+
+
+def sizes(args: Namespace) -> None:
+    """Dimensions that nothing was tuned to."""
+    for name, function in (("adam", "rastrigin"), ("lamb", "rosenbrock")):
+        for dim in (777, 5003, 31_337, 100_000, 250_001, 1_000_000):
+            run = sample_run(name, f"{function}-{dim}")
+            warm([run])
+            seeds = int(np.clip(2_000_000 // dim, 2, SEEDS))
+            plain, ours = plain_seconds(run), our_seconds(run, seeds)
+            print(
+                f"{name} on {run.task.name}: {plain / ours:.1f} times, {ours / dim * 1e9:.2f} ns a coordinate"
+            )
