@@ -185,7 +185,7 @@ def _users_modules(
     return found
 
 
-class _Texts(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+class _Texts(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
     """Imports a user's modules from the text in their record."""
 
     def __init__(self) -> None:

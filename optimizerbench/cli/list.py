@@ -43,4 +43,5 @@ def _suites() -> Iterator[list[Cell]]:
     from optimizerbench.suite import built_in, read_suite
 
     yield ["suite", "description"]
-    yield from ([name, read_suite(name).description] for name in built_in())
+    for name in built_in():
+        yield [name, read_suite(name).description]

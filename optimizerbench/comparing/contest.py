@@ -27,7 +27,7 @@ def compare(
     *optimizers: Any,
     against: str | Path | Results = "all",
     tasks: Sequence[str] | str | None = None,
-    field: Sequence[str] | None = None,
+    field: Sequence[str] | str | None = None,
     seeds: int | None = None,
     fixed: Mapping[str, Any] | None = None,
     space: Mapping[str, Any] | None = None,
@@ -47,6 +47,7 @@ def compare(
     if not optimizers:
         raise InputError("give at least one optimizer to compare")
     stored = open_field(against)
+    field = [field] if isinstance(field, str) else field
     stored.check_optimizers(field or ())
     seeds = stored.history_seeds if seeds is None else seeds
     suite = read_suite(stored.suite, seeds=seeds)
@@ -70,8 +71,8 @@ def compare(
         computed = _run(experiment, newcomers, jobs, timeout)
         for cell in cells:
             sources[cell.task.name][cell.entry.name] = computed
-    left = {name: {} for name in members} | {c.entry.name: untuned(c) for c in newcomers}
-    return Comparison(suite, sources, left)
+    left = {c.entry.name: untuned(c) for c in newcomers}
+    return Comparison(suite, sources, {name: left.get(name, {}) for name in [*members, *left]})
 
 
 def _field_cells(

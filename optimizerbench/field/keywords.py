@@ -45,7 +45,7 @@ def _receiver(make: Any) -> tuple[Any, set[str | None]]:
     function, parent = make, None
     if inspect.isclass(make):
         owner, *parents = [cls for cls in make.__mro__ if "__init__" in vars(cls)]
-        function, parent = owner.__init__, next(filter(_is_concrete, parents), None)
+        function, parent = vars(owner)["__init__"], next(filter(_is_concrete, parents), None)
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, SyntaxError, TypeError):  # typed at a prompt, so it has no text
@@ -55,7 +55,7 @@ def _receiver(make: Any) -> tuple[Any, set[str | None]]:
         first, *rest = ast.unparse(call.func).split(".")
         found = getattr(function, "__globals__", {}).get(first)
         found = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, found)
-        receiver = parent if rest[-1:] == ["__init__"] else found
+        receiver: Any = parent if rest[-1:] == ["__init__"] else found
         if None in given and _is_concrete(receiver) and receiver is not make:
             return receiver, given | set(list(named(receiver))[: max(0, len(call.args) - 1)])
     return None, set()

@@ -1,8 +1,12 @@
 """Find how an unknown optimizer has to be driven, by trying it on a tiny problem."""
 
+import contextlib
 import dataclasses
+import functools
 import inspect
-from collections.abc import Iterator, Sequence
+import io
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from optimizerbench import engine, source
@@ -13,6 +17,8 @@ _TASKS = ("sphere-16", "matrix-quadratic-16")
 _STEPS = 24  # enough to reach a Hessian that is refreshed only now and then
 _MODULE_NAMES = ("model", "module", "net", "network")
 _MISSED_CLOSURE = ("closure", "'NoneType' object is not callable")
+_KNOWN_PACKAGES = ("torch", "pytorch_optimizer", "optimizerbench")
+_UNUSUAL_WORDS = ("autograd", "backward", "use_muon")
 _ASK_TELL = Protocol("ask-tell", "none")
 
 
@@ -25,11 +31,15 @@ def candidates(entry: Entry, inherited: Protocol | None) -> list[Protocol]:
     if hasattr(make, "fused_backward"):
         return [dataclasses.replace(plain, call="fused-backward")]
     first = inherited or plain
-    if inherited and not source.is_users(inspect.unwrap(make.step).__code__.co_filename):
-        return [dataclasses.replace(first, takes=first.takes if _keeps_init(make) else plain.takes)]
+    if inherited and _is_known(make.step):
+        return [
+            dataclasses.replace(
+                first, takes=first.takes if _is_known(make.__init__) else plain.takes
+            )
+        ]
     text = "".join(text for _, text in entry.code.modules.values())
     takes_closure = not hasattr(make, "step") or len(inspect.signature(make.step).parameters) > 1
-    if text and not (takes_closure or "autograd" in text or "use_muon" in text):
+    if text and not (takes_closure or any(word in text for word in _UNUSUAL_WORDS)):
         return [dataclasses.replace(first, call="step")]
     changes: list[dict[str, Any]] = [
         {},
@@ -46,38 +56,34 @@ def candidates(entry: Entry, inherited: Protocol | None) -> list[Protocol]:
 
 def probe(entry: Entry, protocols: Sequence[Protocol], setting: Setting) -> Protocol:
     """Return the first protocol that moves it, or else the one that best shows what is wrong."""
-    tried: list[tuple[Protocol, Result]] = []
-    for task in _TASKS:
-        results = dict(_trials(entry, protocols, setting, task))
-        tried += results.items()
-        for protocol, result in results.items():
-            if not result.message and (result.history != result.history[0]).any():
-                return _with_first_gradient(protocol, results)
 
-    def misleading(trial: tuple[Protocol, Result]) -> tuple[bool, bool]:
-        message = trial[1].message
+    @functools.cache
+    def trial(task: str, protocol: Protocol) -> Result:
+        run = Run(dataclasses.replace(entry, protocol=protocol), setting, get_task(task), 0, _STEPS)
+        with contextlib.redirect_stdout(io.StringIO()):
+            return engine.compute([run], "eager", "cpu")[0]
+
+    def misleading(pair: tuple[str, Protocol]) -> tuple[bool, bool]:
+        message = trial(*pair).message
         return bool(message), any(hint in message.partition(" (/")[0] for hint in _MISSED_CLOSURE)
 
-    return min(tried, key=misleading)[0]
+    pairs = list(itertools.product(_TASKS, protocols))
+    for task, protocol in pairs:
+        result = trial(task, protocol)
+        if not result.message and (result.history != result.history[0]).any():
+            return _with_first_gradient(protocol, functools.partial(trial, task))
+    return min(pairs, key=misleading)[1]
 
 
-def _trials(
-    entry: Entry, protocols: Sequence[Protocol], setting: Setting, task: str
-) -> Iterator[tuple[Protocol, Result]]:
-    for protocol in protocols:
-        run = Run(dataclasses.replace(entry, protocol=protocol), setting, get_task(task), 0, _STEPS)
-        yield protocol, engine.compute([run], "eager", "cpu")[0]
-
-
-def _with_first_gradient(protocol: Protocol, results: dict[Protocol, Result]) -> Protocol:
+def _with_first_gradient(protocol: Protocol, trial: Callable[[Protocol], Result]) -> Protocol:
     """Tell SAM from L-BFGS: a gradient that is there already changes where it first evaluates.
 
     Without that gradient SAM would run too, but as its base optimizer.
     """
     primed = dataclasses.replace(protocol, call="step-closure")
-    if protocol.call != "closure" or primed not in results or results[primed].message:
+    if protocol.call != "closure" or trial(primed).message:
         return protocol
-    return primed if results[primed].history[1] != results[protocol].history[0] else protocol
+    return primed if trial(primed).history[1] != trial(protocol).history[0] else protocol
 
 
 def _takes(make: Any) -> Any:
@@ -88,5 +94,5 @@ def _takes(make: Any) -> Any:
     return "params" if first else "params-by-name"
 
 
-def _keeps_init(make: type) -> bool:
-    return not source.is_users(inspect.getfile(make.__init__))  # type: ignore[misc]
+def _is_known(method: Any) -> bool:
+    return inspect.unwrap(method).__module__.partition(".")[0] in _KNOWN_PACKAGES

@@ -91,7 +91,7 @@ def _may_be_optimizer(make: Any) -> bool:
 
 def _fitted(quirks: Mapping[str, Any], make: Any, accepted: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the quirks of a parent that a subclass's constructor has no keyword for."""
-    kept = {"space": {}} | dict(quirks) | {"skip": ""}
+    kept: dict[str, Any] = {"space": {}} | dict(quirks) | {"skip": ""}
     if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(make).parameters.values()):
         for kind in ("fixed", "classes", "same_as", "space"):
             kept[kind] = {k: v for k, v in quirks.get(kind, {}).items() if k in accepted}
