@@ -29,7 +29,7 @@ def run_optimizer(
 ) -> np.ndarray:
     """Return the loss histories [seeds, steps] of a named optimizer or an optimizer class.
 
-    `seeds` lists the seeds, or counts them from 0. A run that diverges or raises is +inf from there.
+    `seeds` lists the seeds, or counts them from 0. A run is +inf once it diverges or raises.
     """
     entry = field.get_entry(optimizer, fixed=hyperparameters)
     task = get_task(task) if isinstance(task, str) else task

@@ -108,9 +108,7 @@ def summarise(cells: pd.DataFrame, spent: dict[str, float], total: float) -> Non
         sums = cells.groupby(by)[["plain", "ours"]].sum()
         print(sums.assign(ratio=sums.plain / sums.ours).nsmallest(shown, "ratio").round(1), "\n")
     plain, ours = cells.plain.sum(), cells.ours.sum()
-    print(
-        f"{cells.optimizer.nunique()} optimizers: {plain:.0f} s against {ours:.0f} s, {plain / ours:.1f} times"
-    )
+    print(f"all: {plain:.0f} s against {ours:.0f} s, {plain / ours:.1f} times")
     shares = spent | {"other": total - sum(spent.values())}
     print("share of time:", ", ".join(f"{k} {v / total:.0%}" for k, v in shares.items()))
 
@@ -120,9 +118,7 @@ def adam(args: Namespace) -> None:
         run = sample_run("adam", task)
         warm([run])
         plain, ours = plain_seconds(run, coordinates=10**8), our_seconds(run, SEEDS)
-        print(
-            f"{task}: {plain * 1e6:.0f} µs a step against {ours * 1e6:.1f}, {plain / ours:.1f} times"
-        )
+        print(f"{task}: {plain * 1e6:.0f} µs against {ours * 1e6:.1f}, {plain / ours:.1f} times")
 
 
 def field(args: Namespace) -> None:
@@ -147,9 +143,7 @@ def field(args: Namespace) -> None:
     summarise(cells, spent, total)
     if args.empty_cache:
         suite = (cells.ours / SEEDS * (3 * cells.settings + SEEDS)).sum()
-        print(
-            f"compiling: {compiling:.0f} s, {compiling / suite:.1%} of the grid suite at these rates"
-        )
+        print(f"compiling: {compiling:.0f} s, {compiling / suite:.1%} of the grid suite")
 
 
 def grid(args: Namespace) -> None:
@@ -169,7 +163,7 @@ def grid(args: Namespace) -> None:
 
 
 def _search(name: str, task: str) -> tuple[float, int]:
-    """Return a search's seconds, and its finite losses: the plain loop stops at a divergence too."""
+    """Return a search's seconds and its finite losses: the plain loop also stops on diverging."""
     with tempfile.TemporaryDirectory() as out:
         keywords = {"optimizers": [name], "tasks": [task], "seeds": 1, "jobs": 1, "device": "cpu"}
         seconds, _ = timed(lambda: ob.run("grid", out=out, engine="compiled", **keywords))
@@ -185,6 +179,4 @@ def sizes(args: Namespace) -> None:
             warm([run])
             seeds = int(np.clip(2_000_000 // dim, 2, SEEDS))
             plain, ours = plain_seconds(run), our_seconds(run, seeds)
-            print(
-                f"{name} on {run.task.name}: {plain / ours:.1f} times, {ours / dim * 1e9:.2f} ns a coordinate"
-            )
+            print(f"{name}, {run.task.name}: {plain / ours:.1f} times, {ours / dim * 1e9:.2f} ns/d")

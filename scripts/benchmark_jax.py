@@ -23,7 +23,8 @@ def against_jax(args: Namespace) -> None:
                 theirs = min(_jax_seconds(name, function, dim, batch) for batch in (1, 4, 16))
                 ratios.append(theirs / ours)
                 print(
-                    f"{name} on {run.task.name}: {theirs * 1e6:.1f} µs against {ours * 1e6:.1f}, {ratios[-1]:.2f} times"
+                    f"{name} on {run.task.name}: {theirs * 1e6:.1f} µs against {ours * 1e6:.1f}, "
+                    f"{ratios[-1]:.2f} times"
                 )
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
     os.sched_setaffinity(0, cores)

@@ -114,6 +114,12 @@ def looks_up_its_step(p, g, lr, t, state):
     p.sub_(g, alpha=lr * (0.1 if t % 4 in {1, 2} else [1, 2, 0.5][t % 3]))
 
 
+def loops_on_the_data(p, g, lr, t, state):
+    while g.norm() > 1:
+        g = g / 2
+    p.sub_(g, alpha=lr)
+
+
 @functools.cache
 def halved(number):
     return number / 2
@@ -137,6 +143,7 @@ def memoises(p, g, lr, t, state):
         uses_old_signatures,
         checks_types,
         looks_up_its_step,
+        loops_on_the_data,
         memoises,
     ],
 )
@@ -171,10 +178,8 @@ def counts_opaquely(p, g, lr, t, state):
     p.sub_(g, alpha=lr if next(state.setdefault("count", itertools.count())) < 30 else 0)
 
 
-def loops_on_the_data(p, g, lr, t, state):
-    while g.norm() > 1:
-        g = g / 2
-    p.sub_(g, alpha=lr)
+def branches_on_each_coordinate(p, g, lr, t, state):
+    p.sub_(g, alpha=lr / (1 + sum(1 if value > 0 else 0 for value in g)))
 
 
 @pytest.mark.parametrize(
@@ -186,7 +191,7 @@ def loops_on_the_data(p, g, lr, t, state):
         (draws_from_numpy, "global generator"),
         (replays_the_global_generator, "global generator"),
         (counts_opaquely, "holds a count"),
-        (loops_on_the_data, "branches on the data too often"),
+        (branches_on_each_coordinate, "branches on the data too often"),
     ],
 )
 def test_is_handed_to_the_eager_engine(rule, reason):

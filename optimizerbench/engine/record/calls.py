@@ -16,7 +16,8 @@ _TAKE_TENSORS = {
     "add", "sub", "subtract", "rsub", "mul", "multiply", "div", "divide", "true_divide", "pow",
     "radd", "rmul", "rdiv", "rtruediv", "rpow", "truediv", "floordiv", "mod", "remainder", "fmod",
     "iadd", "isub", "imul", "idiv", "itruediv", "ipow", "xor", "and", "or", "copysign",
-    "lt", "le", "gt", "ge", "eq", "ne", "where", "fill", "masked_fill", "copy", "clamp_min", "clamp_max",
+    "lt", "le", "gt", "ge", "eq", "ne", "where", "fill", "masked_fill", "copy",
+    "clamp_min", "clamp_max",
 }  # fmt: skip
 _FOREACH_NAMES = {"maximum": "clamp_min", "minimum": "clamp_max"}
 _DTYPES = {bool: torch.bool, int: torch.int64}
@@ -93,7 +94,7 @@ def _add(input: Tensor, *others: Any, other: Any = None, alpha: Any = 1, sign: i
 
 def _fused(operation: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def form(input: Tensor, *others: Any, value: Any = 1, **named: Tensor) -> Tensor:
-        *given, first, second = (*others, *(named[key] for key in sorted(named)))
+        *given, first, second = list(others) + [named[key] for key in sorted(named)]
         return input + operation(_times(given[0] if given else value, first, input), second)
 
     return form

@@ -95,10 +95,10 @@ class Graph:
             return None
         args = []
         for left, right in zip(yes.args, no.args, strict=True):
-            both = isinstance(left, Node) and isinstance(right, Node)
-            if left != right and (
-                not both or (left := self._blend(condition, left, right)) is None
-            ):
+            if isinstance(left, Node) and isinstance(right, Node):
+                if (left := self._blend(condition, left, right)) is None:
+                    return None
+            elif left != right:
                 return None
             args.append(left)
         return self.call(yes.target, args, yes.kwargs, yes.meta["spec"])

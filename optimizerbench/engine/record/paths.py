@@ -1,5 +1,6 @@
 """One pass through a step, and the tree of all passes that branches on data allow."""
 
+import pickle
 import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -63,7 +64,7 @@ Tree = Fork | Outcome | str
 
 
 class Path(TorchFunctionMode):
-    """One pass. It takes the `given` sides of its first branches on data, and then the false ones."""
+    """One pass. It takes the `given` sides of its first branches on data, then the false ones."""
 
     def __init__(self, recording: Recording, given: Sequence[bool]) -> None:
         super().__init__()
@@ -74,6 +75,7 @@ class Path(TorchFunctionMode):
         self.last_branch = ""
         self._recording, self._given = recording, given
         self._faults: list[Node] = []
+        self._only_evaluated = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.backward, torch.autograd.grad) and self._only_evaluated:
@@ -83,8 +85,6 @@ class Path(TorchFunctionMode):
             self._only_evaluated = False
             return result
         return self.call(func, args, kwargs or {})
-
-    _only_evaluated = False
 
     def evaluate(self, losses: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
         """Record an evaluation, and the backward pass that follows it, as a stage of their own."""
@@ -171,7 +171,7 @@ def _asserts_equality(condition: Node, side: bool) -> bool:
 
 
 def _generator_states() -> tuple[Any, ...]:
-    return random.getstate(), repr(np.random.get_state()[2:]), np.random.get_state()[1].tobytes()
+    return random.getstate(), pickle.dumps(np.random.get_state())
 
 
 def explore(recording: Recording, prepare: Callable[[Path], Any]) -> Tree:

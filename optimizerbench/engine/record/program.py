@@ -60,7 +60,9 @@ class Program:
         """Work out a setting's host numbers for a whole run. Raises `Untraceable`."""
         numbers: Sequence[Any] = _floats(setting)
         state = self._starts.setdefault(repr(_with_floats(setting, lambda: float)), State())
-        traces, tape, spent, recorded = [], [], 0, 0
+        traces: list[Trace] = []
+        tape: list[Any] = []
+        spent = recorded = 0
         while spent < self._run.steps:
             try:
                 for trace in state.traces:
@@ -109,7 +111,9 @@ class Program:
 
     def _given_problem(self, path: Path) -> Instance:
         specs = {name: Spec.of(getattr(self.problem, name)) for name in GIVEN}
-        given = {name: path.given(("given", name), spec) for name, spec in specs.items()}
+        given: dict[str, Any] = {
+            name: path.given(("given", name), spec) for name, spec in specs.items()
+        }
         return dataclasses.replace(self.problem, **given)
 
     def _construct(self, setting: Setting, scalars: Callable[[Path], Any], path: Path) -> Any:
@@ -173,10 +177,11 @@ def _by_mode(graph: Graph, trees: list[Tree]) -> Tree:
 
 
 def _require_same(first: Outcome | str, again: Outcome | str) -> None:
-    """A step that reads a clock, or any other hidden source, gives another graph the second time."""
-    if isinstance(first, Outcome) and isinstance(again, Outcome):
-        if list(first.tensors.values()) != list(again.tensors.values()):
-            raise Untraceable("the same step gives two different results")
+    """A step that reads a clock, or another hidden source, gives a new graph the second time."""
+    if isinstance(first, str) or isinstance(again, str):
+        return
+    if list(first.tensors.values()) != list(again.tensors.values()):
+        raise Untraceable("the same step gives two different results")
 
 
 def _as_rows(flat: list[Any], widths: list[int]) -> np.ndarray:

@@ -7,7 +7,7 @@ import logging
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -37,7 +37,7 @@ class Snapshot:
         self.numbers: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
         self._strict = strict
-        self._shape: list[Hashable] = []
+        self._shape: list[Any] = []
         self._places: dict[int, tuple[str, Any]] = {}
         self._storages: dict[int, str] = {}
         self._build = self._walk(root, "")
@@ -174,8 +174,10 @@ def _reset_data(tensor: Tensor, data: Tensor, items: Any) -> None:
 
 
 def _reset_attributes(owner: Any, items: list[tuple[str, Any]]) -> None:
+    """Set what can be set. The rest, such as a function's closure, cannot have been changed."""
     for name, item in items:
-        if isinstance(owner, Tensor | types.CellType) or name == "__defaults__" or (isinstance(owner, type) and vars(owner).get(name) is not item):
+        changed_class = isinstance(owner, type) and vars(owner).get(name) is not item
+        if changed_class or isinstance(owner, Tensor | types.CellType) or name == "__defaults__":
             setattr(owner, name, item)
 
 

@@ -139,7 +139,7 @@ class Tracker(TorchDispatchMode):
                 view = _View(each, args[0], op, rest, part if several else None)
                 self._views[id(each)] = view
         elif several:
-            parts = self.graph.call(op, *self._read_all((args, kwargs)), None)
+            parts = self._call(op, args, kwargs, None)
             for part, each in enumerate(results):
                 self.bind(each, self.graph.item(parts, part, Spec.of(each)))
         else:
@@ -156,7 +156,7 @@ class Tracker(TorchDispatchMode):
             return self.graph.full(_FILLS[name] if name in _FILLS else args[-1], spec)
         if not spec.shape and op._overloadname == "Tensor" and torch.Tag.pointwise in op.tags:
             args = self._numbers_as_nodes(args)
-        return self.graph.call(op, *self._read_all((args, kwargs)), spec)
+        return self._call(op, args, kwargs, spec)
 
     def _numbers_as_nodes(self, args: Any) -> list[Any]:
         """Batching would wrap a number that meets a 0-d tensor in a tensor on the CPU."""
@@ -165,8 +165,11 @@ class Tracker(TorchDispatchMode):
             self.graph.full(a, spec) if spec and isinstance(a, int | float) else a for a in args
         ]
 
-    def _read_all(self, values: Any) -> Any:
-        return map_aggregate(values, lambda v: self.read(v) if isinstance(v, Tensor) else v)
+    def _call(self, op: Any, args: Any, kwargs: Any, spec: Spec | None) -> Node:
+        def read(value: Any) -> Any:
+            return self.read(value) if isinstance(value, Tensor) else value
+
+        return self.graph.call(op, map_aggregate(args, read), map_aggregate(kwargs, read), spec)
 
     def _mutate(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         target = kwargs.get("out", args[0] if args else None)

@@ -20,7 +20,7 @@ def _fit(function: Any, terms: int) -> list[float]:
     fitted = np.polynomial.Chebyshev.interpolate(
         lambda q: function(np.sqrt(q)), terms - 1, [0, 0.25]
     )
-    return fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return [float(c) for c in fitted.convert(kind=np.polynomial.Polynomial).coef]
 
 
 _SINE = _fit(lambda r: np.sin(np.pi * r) / r, 5)
@@ -115,7 +115,7 @@ def _variance(
     )
 
 
-DECOMPOSITIONS = {
+DECOMPOSITIONS: dict[Any, Any] = {
     aten.expm1.default: _expm1,
     aten.isnan.default: lambda x: x != x,
     aten.pow.Tensor_Scalar: _root,

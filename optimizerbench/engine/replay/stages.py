@@ -21,7 +21,7 @@ from optimizerbench.engine.record.trace import Slot
 from optimizerbench.records import digest
 
 Address = tuple[Any, ...]
-"""Where a value lives: a `source` of the graph, or ("new", slot), ("scratch", spec, n), ("out", n)."""
+"""Where a value lives: an input's `source`, ("new", slot), ("scratch", spec, n) or ("out", n)."""
 
 _FUSED_UP_TO = 10
 """A step of so few operations on whole vectors is one stage: a second call would show."""
@@ -29,7 +29,7 @@ _FUSED_UP_TO = 10
 
 @dataclass
 class Stage:
-    """A function of one run's tensors, each of whose results is copied into one of its arguments."""
+    """A function of one run's tensors, whose results are copied into some of its arguments."""
 
     graph: fx.Graph
     addresses: list[Address]
@@ -51,7 +51,7 @@ class Stage:
 class Layout:
     stages: list[Stage]
     inherits: dict[Slot, Slot | None]
-    """For each slot after the step, the slot before it whose buffer it takes, or None for a new one."""
+    """For each slot after the step, the slot whose buffer it takes, or None for a new buffer."""
 
 
 def lay_out(trace: Trace, dtype: torch.dtype, device: str) -> Layout:
@@ -151,9 +151,8 @@ def _extract(
         return torch.device(device) if isinstance(value, torch.device) else value
 
     for node in nodes:
-        copies[node] = graph.call_function(
-            node.target, *map_aggregate((node.args, node.kwargs), copy)
-        )  # type: ignore[arg-type,misc]
+        args, kwargs = map_aggregate((node.args, node.kwargs), copy)
+        copies[node] = graph.create_node(node.op, node.target, args, kwargs)
         copies[node].meta["spec"] = node.meta["spec"]
     values = [copy(node) for node, _ in results]
     for node, address in results:
