@@ -90,3 +90,10 @@ def test_a_field_of_many_blocks_equals_a_broadcast():
     histories = np.random.default_rng(0).integers(0, 9, (77, 1, 1001)).astype(np.float32)
     lower = (histories < histories.swapaxes(0, 1)).sum(-1)
     assert (beats(histories)[0] == (lower > lower.T)).all()
+
+
+def test_long_histories_overflow_no_counter():
+    histories = np.random.default_rng(0).integers(1, 4, (9, 2, 4500)).astype(np.float32)
+    histories[0], histories[1, :, :2300] = 0.5, 0.25
+    lower = (histories[:, None] < histories).sum(-1).transpose(2, 0, 1)
+    assert (beats(histories) == (lower > lower.swapaxes(1, 2))).all()

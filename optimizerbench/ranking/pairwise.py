@@ -1,5 +1,6 @@
 """Who beats whom on each seed. Every rank and statistic derives from this one array."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal, get_args
@@ -10,9 +11,11 @@ from optimizerbench.errors import InputError, unknown
 
 Aggregate = Literal["per-seed", "mean-history"]
 TIE_TOLERANCE = 1e-5
-_BLOCK = 2**18  # comparisons at a time, so that they are counted while still in the cache
+_BLOCK = 2**19  # comparisons at a time, so that they are counted while still in the cache
 _BUFFER = 512  # with a larger buffer, NumPy copies the rows that it broadcasts
-_LINE = 64
+_LINE = 64  # bytes in a cache line
+_COLUMNS = 64  # optimizers whose thresholds stay in the cache together
+_SPAN = 1024  # steps at a time: a byte counts every eighth of them, and holds up to 255
 _SCRATCH = 2**13  # thresholds at a time: larger temporaries cost more in page faults than in work
 
 
@@ -34,26 +37,26 @@ def beats(
             histories = [(h / np.float64(len(h))).sum(0)[None] for h in histories]
     seeds, steps = histories[0].shape
     dtype = np.float32 if all(h.dtype == np.float32 for h in histories) else np.float64
-    # Padding to whole 64-bit words is infinite, and so lower than nothing.
+    # Padding to whole cache lines is infinite, and so lower than nothing.
     losses = _aligned((len(histories), -(-steps // 64) * 64), dtype)
+    losses[:] = np.inf
     won = np.empty((seeds, len(histories), len(histories)), bool)
-    thresholds = _aligned(losses.shape, dtype)
-    with np.errstate(over="ignore", under="ignore"):  # it also restores the buffer's size
-        np.setbufsize(_BUFFER)
+    thresholds, scratch = _aligned(losses.shape, dtype), _aligned((_BLOCK,), bool)
+    with np.errstate(over="ignore", under="ignore"):
         for seed in range(seeds):
             for row, history in zip(losses, histories, strict=True):
                 row[:steps] = history[seed]
             if not losses.min() > -np.inf:
                 losses[~np.isfinite(losses)] = np.inf
             _fill_thresholds(thresholds, losses, tie_tolerance)
-            lower = _count_below(losses, thresholds)
+            lower = _count_below(losses, thresholds, scratch)
             won[seed] = lower > lower.T
     return won
 
 
 def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Return infinities that start on a cache line. A load that spans two lines costs double."""
-    room: np.ndarray = np.full(math.prod(shape) + _LINE, np.inf, dtype)
+    """Return an empty array that starts on a cache line: a load across two costs double."""
+    room: np.ndarray = np.empty(math.prod(shape) + _LINE, dtype)
     start = -room.ctypes.data % _LINE // room.itemsize
     return room[start : start + math.prod(shape)].reshape(shape)
 
@@ -75,17 +78,21 @@ def _fill_thresholds(thresholds: np.ndarray, losses: np.ndarray, tolerance: floa
             bits += np.where(negative, -1, 1) * short if signed else short
 
 
-def _count_below(losses: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """Return [n, n]: at how many steps a's loss is below b's threshold."""
+@np.errstate()  # it restores the buffer's size
+def _count_below(losses: np.ndarray, thresholds: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    """Return [n, n]: at how many steps a's loss is below b's threshold.
+
+    Eight comparisons at a time are added as one 64-bit word, whose bytes are eight counters.
+    """
+    np.setbufsize(_BUFFER)
     n, width = losses.shape
-    columns = min(n, max(1, _BLOCK // (8 * width)))
-    rows = max(1, _BLOCK // (columns * width))
-    words = np.empty((rows, n, width // 64), np.uint8)
-    counts = np.empty((n, n), np.int32)
-    for a in range(0, n, rows):
-        ours = losses[a : a + rows, None]
-        for b in range(0, n, columns):
-            packed = np.packbits(ours < thresholds[b : b + columns], axis=-1, bitorder="little")
-            np.bitwise_count(packed.view(np.uint64), out=words[: len(ours), b : b + columns])
-        np.einsum("abw->ab", words[: len(ours)], dtype=np.int32, out=counts[a : a + rows])
-    return counts
+    counters = np.empty((math.ceil(width / _SPAN), n, n), np.uint64)
+    rows = _BLOCK // (min(n, _COLUMNS) * min(width, _SPAN))
+    blocks = itertools.product(range(len(counters)), range(0, n, _COLUMNS), range(0, n, rows))
+    for span, b, a in blocks:
+        steps = slice(span * _SPAN, (span + 1) * _SPAN)
+        ours, theirs = losses[a : a + rows, None, steps], thresholds[b : b + _COLUMNS, steps]
+        below = scratch[: len(ours) * theirs.size].reshape(len(ours), *theirs.shape)
+        np.less(ours, theirs, out=below)
+        below.view(np.uint64).sum(-1, out=counters[span, a : a + rows, b : b + _COLUMNS])
+    return np.einsum("sabw->ab", counters[..., None].view(np.uint8), dtype=np.int32)
