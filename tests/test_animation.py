@@ -56,6 +56,13 @@ def test_the_ellipse_is_two_deviations_of_the_samples():
     assert distances == pytest.approx([4, 4, 4])
 
 
+def test_the_inner_evaluations_of_a_closure_are_a_path():
+    run = traced("lbfgs", lr=0.1)
+    assert {len(update.points) for update in run.updates} == {1}
+    assert (run.updates[0].end == run.updates[1].start).all()
+    assert not artists(run, 12, "mean", FancyArrowPatch)
+
+
 def test_the_step_size_is_tuned():
     assert dict(traced("sgd", steps=4).setting)["lr"] == pytest.approx(0.46, abs=0.01)
 

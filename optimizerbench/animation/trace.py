@@ -71,7 +71,17 @@ def trace(entry: Entry, setting: Setting, problem: Instance, steps: int) -> Trac
     with seeded(int(problem.key)), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
         recorder = _Recorder(entry, setting, problem)
         recorder.run(steps)
-    return Trace(entry.name, setting, recorder.updates)
+    updates = recorder.updates
+    if not recorder.samples:
+        updates = [move for update in updates for move in _moves(update)]
+    return Trace(entry.name, setting, updates)
+
+
+def _moves(update: Update) -> list[Update]:
+    """Turn the evaluations of a method such as L-BFGS into a path: they are not a batch."""
+    ends = [*update.points[1:], update.end]
+    moves = [Update(p, None, [p], end=end) for p, end in zip(update.points, ends, strict=False)]
+    return moves or [update]
 
 
 class _Diverged(BaseException):
@@ -89,6 +99,7 @@ class _Recorder:
         # A perturbed optimizer's update spans several calls of `step()`.
         groups = getattr(self._optimizer, "param_groups", [{}])
         self._calls = groups[0].get("update_period", 1) if self._method.master() else 1
+        self.samples = entry.protocol.call == "ask-tell" or method.master() is not None
         self.updates: list[Update] = []
 
     def run(self, steps: int) -> None:
