@@ -1,5 +1,6 @@
 import csv
 import json
+import types
 
 import numpy as np
 import pytest
@@ -8,9 +9,13 @@ import torch
 import optimizerbench as ob
 from optimizerbench import engine
 from optimizerbench.cli import main
-from optimizerbench.experiment import calls
+from optimizerbench.comparing.stored import contestant_of
+from optimizerbench.experiment import Contestant, calls
+from optimizerbench.experiment.plan import manifest_of, plan
 from optimizerbench.results import publish
+from optimizerbench.store import Manifest
 from optimizerbench.store.published import Provenance
+from optimizerbench.suite import read_suite
 
 HERE = {"jobs": 0, "device": "cpu"}
 SUITE = {
@@ -191,3 +196,11 @@ def test_a_field_must_exist_and_is_never_written_to_or_mixed(stored, monkeypatch
     monkeypatch.setattr("optimizerbench.comparing.stored.PROTOCOL_VERSION", -1)
     with pytest.raises(ob.InputError, match="another release's protocol"):
         ob.compare(Empty, against=stored)
+
+
+def test_every_member_of_the_all_suite_is_found_again_from_its_manifest():
+    cells = plan(suite := read_suite("all", tasks=["sphere-4"]))
+    manifest = Manifest.model_validate_json(manifest_of(cells, "cpu", None).model_dump_json())
+    field = types.SimpleNamespace(manifest=manifest, suite=suite)
+    for cell in cells:
+        assert contestant_of(field, cell.entry.name) == Contestant(cell.entry, cell.space)
