@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from optimizerbench.engine.eager import run_eagerly, seeded, status
+from optimizerbench.engine.eager import raise_if_machines_fault, run_eagerly, seeded, status
 from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
+from optimizerbench.errors import HarnessError
 from optimizerbench.records import Result, Run, Task
 from optimizerbench.task import Instance, instance
 
@@ -43,6 +44,9 @@ def schedule(run: Run) -> Schedule | str:
             return _program(blank).schedule(run.setting)
     except Untraceable as error:
         return str(error)
+    except (RuntimeError, LookupError) as error:
+        raise_if_machines_fault(error)
+        return f"recording it fails with {type(error).__name__}: {error}"
 
 
 @functools.lru_cache(maxsize=4)
@@ -97,6 +101,12 @@ def _run_group(
             if size == 1:
                 raise MemoryError(str(error)) from error
             size //= 2
+        except HarnessError:
+            raise
+        except (RuntimeError, IndexError) as error:
+            # An op that raises on some run's data. The eager engine finds out which.
+            raise_if_machines_fault(error)
+            return [f"its graph raises {type(error).__name__}: {error}"] * len(runs)
 
 
 @functools.lru_cache(maxsize=2)

@@ -35,7 +35,7 @@ def run_eagerly(run: Run, device: str, why: str = "") -> Result:
         except TaskError:
             raise
         except Exception as error:
-            _raise_if_machines_fault(error)
+            raise_if_machines_fault(error)
             message = source.explain(error)
     return Result(history, status(history, message), "eager", device, message, why)
 
@@ -53,7 +53,7 @@ def _fill(history: np.ndarray, run: Run, problem: Instance) -> None:
         try:
             loss, kept = methods.measured(method, problem, point, spent, run.measure)
         except Exception as error:
-            _raise_if_machines_fault(error)
+            raise_if_machines_fault(error)
             problem.take_blame(error, point)
             raise
         value = kept.item()
@@ -72,7 +72,8 @@ def _fill(history: np.ndarray, run: Run, problem: Instance) -> None:
             raise RuntimeError("the update evaluated no loss")
 
 
-def _raise_if_machines_fault(error: Exception) -> None:
+def raise_if_machines_fault(error: Exception) -> None:
+    """Let no shortage of memory or broken device pass for an optimizer's doing."""
     exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
     if exhausted or "can't allocate memory" in str(error):
         raise MemoryError(str(error)) from error

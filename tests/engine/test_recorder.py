@@ -211,6 +211,13 @@ def counts_in_a_global(p, g, lr, t, state):
     p.sub_(g, alpha=lr if CALLS[0] < 500 else 0)
 
 
+TOTAL = torch.zeros(())
+
+
+def adds_to_a_global_tensor(p, g, lr, t, state):
+    p.sub_(g / TOTAL.add_(g.norm()), alpha=lr)
+
+
 def reads_the_clock(p, g, lr, t, state):
     p.sub_(g * (1 + time.perf_counter() % 1e-3), alpha=lr)
 
@@ -224,6 +231,7 @@ def remembers_everything(p, g, lr, t, state):
     ("rule", "reason"),
     [
         (counts_in_a_global, "outside the optimizer, in CALLS"),
+        (adds_to_a_global_tensor, "a tensor outside the optimizer's state"),
         (reads_the_clock, "two different results"),
         (remembers_everything, "keeps growing"),
     ],
@@ -231,7 +239,7 @@ def remembers_everything(p, g, lr, t, state):
 def test_hidden_or_endless_state_is_refused(rule, reason):
     run = Run(field.get_entry(optimizer_of(rule)), (), ob.get_task("sphere-12"), 0)
     assert reason in engine.why_not_compiled(run)
-    assert CALLS == [0]
+    assert (CALLS, TOTAL) == ([0], 0)
 
 
 def test_only_the_runs_that_raise_leave_the_block():

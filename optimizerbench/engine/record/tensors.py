@@ -85,10 +85,8 @@ class Tracker(TorchDispatchMode):
         return self.graph.item(parts, view.part, spec)
 
     def _write(self, tensor: Tensor, node: Node) -> None:
-        held, view = self._held.get(storage(tensor)), self._view_of(tensor)
-        if held is None:
-            raise Untraceable("a tensor outside the optimizer's state is changed")
-        if held[0] == layout(tensor):
+        view = self._view_of(tensor)
+        if self._held[storage(tensor)][0] == layout(tensor):
             return self.bind(tensor, node)
         if view is None:
             raise Untraceable("tensors share memory in a way that is not recorded")
@@ -182,6 +180,8 @@ class Tracker(TorchDispatchMode):
             raise Untraceable(f"{op} changes a tensor's layout")
         node = None if reshapes else self.read(self._compute(pure, args, rest))
         fresh = target.numel() == 0
+        if not fresh and storage(target) not in self._held:
+            raise Untraceable("a tensor outside the optimizer's state is changed")
         result = op(*args, **kwargs)
         if node is not None:
             (self.bind if fresh else self._write)(target, self.graph.convert(node, Spec.of(target)))

@@ -29,7 +29,6 @@ _OPTIONS = {
     "fx_graph_cache": False,
     "size_asserts": False,
     "alignment_asserts": False,
-    "assert_indirect_indexing": False,
     "pattern_matcher": False,
     "graph_partition": False,
     "compile_threads": 1,
