@@ -94,7 +94,7 @@ def test_an_interrupted_sweep_ends_like_a_whole_one(tmp_path, computed, monkeypa
         patch.setattr(engine, "compute", failing)
         run(tmp_path / "cut")
     assert everything(run(tmp_path / "cut")) == whole
-    assert len(computed) == 36
+    assert len(computed) == 36 + 2  # the start of the unit that was in flight
 
 
 def test_changed_code_or_protocol_is_not_answered_from_old_results(tmp_path):

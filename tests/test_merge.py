@@ -60,7 +60,7 @@ def other_steps(folder, monkeypatch):
 
 
 def other_space(folder, monkeypatch):
-    run(folder, space={"lr": [0.1, 0.2]})
+    run(folder, optimizers=[{"optimizer": "sgd", "space": {"lr": [0.1, 0.2]}}])
 
 
 def other_losses(folder, monkeypatch):
