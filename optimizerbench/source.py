@@ -13,6 +13,7 @@ import importlib.machinery
 import importlib.metadata
 import importlib.util
 import inspect
+import os
 import site
 import sys
 import sysconfig
@@ -28,8 +29,6 @@ from optimizerbench.contents import Contents
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import Code, digest
 
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-_HARNESS = str(Path(__file__).parent)
 _LIBRARIES = {*sys.stdlib_module_names, "torch"}
 """Some of their modules have no file."""
 _loaded: dict[str, Any] = {}
@@ -91,7 +90,16 @@ def load(code: Code) -> Any:
 
 def is_users(path: str) -> bool:
     """Tell a user's own file from an installed library's or the harness's."""
-    return not path.startswith((*_INSTALLED, _HARNESS, "<frozen", "<string"))
+    return not path.startswith((*_library_folders(), "<frozen", "<string"))
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    """A cluster's modules and `pip install --target` put libraries on the path, too."""
+    on_path = [Path(entry).absolute() for entry in sys.path]
+    filled = [path for path in on_path if path != Path.cwd() and any(path.glob("*.dist-info"))]
+    usual = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
+    return tuple(f"{folder}{os.sep}" for folder in (*usual, *filled, Path(__file__).parent))
 
 
 def explain(error: BaseException) -> str:

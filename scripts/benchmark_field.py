@@ -141,9 +141,8 @@ def field(args: Namespace) -> None:
             rows.append(cell | {side: value * SEEDS * STEPS for side, value in step.items()})
     cells = pd.DataFrame(rows)
     summarise(cells, spent, total)
-    if args.empty_cache:
-        suite = (cells.ours / SEEDS * (3 * cells.settings + SEEDS)).sum()
-        print(f"compiling: {compiling:.0f} s, {compiling / suite:.1%} of the grid suite")
+    suite = (cells.ours / SEEDS * (3 * cells.settings + SEEDS)).sum()
+    print(f"compiling: {compiling:.0f} s, {compiling / suite:.1%} of the grid suite at these rates")
 
 
 def grid(args: Namespace) -> None:

@@ -19,7 +19,8 @@ def against_jax(args: Namespace) -> None:
             for dim in (10_000, 100_000):
                 run = sample_run(name, f"{function}-{dim}")
                 warm([run])
-                ours = our_seconds(run, SEEDS if dim < 100_000 else args.large_seeds)
+                seeds = SEEDS if dim < 100_000 else args.large_seeds
+                ours = min(our_seconds(run, seeds) for _ in range(2))
                 theirs = min(_jax_seconds(name, function, dim, batch) for batch in (1, 4, 16))
                 ratios.append(theirs / ours)
                 print(

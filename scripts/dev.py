@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 JOBS = {
     "quick": [["optimizerbench", "run", "quick", "--out", "results/quick"]],
-    "test": [["pytest"]],
+    "test": [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
 }
 

@@ -10,7 +10,7 @@ import pytorch_optimizer
 import torch
 
 import optimizerbench as ob
-from optimizerbench import engine, field
+from optimizerbench import engine, field, source
 from optimizerbench.field import catalogue
 from optimizerbench.health.subject import Subject
 from optimizerbench.records import Protocol, Run, as_setting
@@ -230,3 +230,11 @@ def test_no_state_carries_over_between_runs(tmp_path):
         a, _, b = engine.compute([run, dataclasses.replace(run, seed=1), run], "eager", "cpu")
         assert a.history[-1] < a.history[0]
         np.testing.assert_array_equal(a.history, b.history)
+
+
+def test_a_folder_of_installed_packages_is_not_the_users(tmp_path, monkeypatch):
+    (tmp_path / "libs" / "some-1.0.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path / "libs")
+    monkeypatch.setattr(source, "_library_folders", source._library_folders.__wrapped__)
+    assert not source.is_users(str(tmp_path / "libs" / "some" / "module.py"))
+    assert source.is_users(str(tmp_path / "libs-of-mine" / "module.py"))

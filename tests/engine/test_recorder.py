@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import gc
 import itertools
 import math
 import random
@@ -252,6 +253,19 @@ def test_only_the_runs_that_raise_leave_the_block():
         assert (found.status, found.message) == (expected.status, expected.message)
         assert found.engine == ("eager" if expected.status == "failed" else "compiled")
         np.testing.assert_allclose(found.history, expected.history, rtol=1e-9)
+
+
+def test_a_collectors_callback_is_no_part_of_the_step():
+    def callback(phase, info):
+        CALLS.append(CALLS.pop() + 1)
+
+    gc.callbacks.append(callback)
+    try:
+        compiled, _ = both(clips_by_a_branch)
+    finally:
+        gc.callbacks.remove(callback)
+        CALLS[0] = 0
+    assert {result.engine for result in compiled} == {"compiled"}
 
 
 def test_recording_leaves_no_trace():

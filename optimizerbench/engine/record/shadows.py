@@ -6,6 +6,7 @@ that the step enters gets stand-ins among its globals.
 
 import contextlib
 import functools
+import gc
 import math
 import sys
 import traceback
@@ -112,12 +113,15 @@ def shadowed(watch: Callable[[FrameType, set[str]], None]) -> Iterator[None]:
                 originals[id(frame.f_globals)] = frame.f_globals, _install(frame.f_globals)
             watch(frame, set(frame.f_code.co_names) - originals[id(frame.f_globals)][1].keys())
 
-    previous = sys.gettrace()
+    previous, collecting = sys.gettrace(), gc.isenabled()
+    gc.disable()  # A collection runs other libraries' callbacks, which are no part of the step.
     sys.settrace(on_call)
     try:
         yield
     finally:
         sys.settrace(previous)
+        if collecting:
+            gc.enable()
         for namespace, replaced in originals.values():
             namespace.update(replaced)
             for name in [name for name, value in replaced.items() if value is _ABSENT]:

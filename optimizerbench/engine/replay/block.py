@@ -18,7 +18,7 @@ from optimizerbench.engine.replay import inductor, kernels
 from optimizerbench.engine.replay.stages import Address, Layout, lay_out
 from optimizerbench.task import Instance
 
-CHUNK = 60
+CHUNK = 120
 """Steps between two looks at the runs. Its many divisors let periodic steps repeat by the chunk."""
 
 _FIRST_CHUNK = 12
@@ -72,14 +72,14 @@ class Block:
         numbers = torch.from_numpy(tape).to(self._device)
         out = self._out.new_full((len(self._traces), *self._out.shape[1:]), torch.inf)
         for rows, chunk in self._chunks:
-            count = len(numbers[rows])
+            count = rows.stop - rows.start
             for buffer in self._tapes.values():
                 buffer[:count].copy_(numbers[rows])
             self._out.zero_()
             chunk()
             out[rows] = self._out[:count]
             # Looking would make a GPU wait, and it has the width to spare.
-            if self._device == "cpu" and not out[rows].isfinite().all(0).all(0).any():
+            if self._device == "cpu" and not np.isfinite(self._out.numpy()[count - 1, 1]).any():
                 break
         result = out.cpu().numpy()
         counts = np.array([len(trace.losses) for trace in self._traces])

@@ -116,7 +116,7 @@ def _generate(stage: Stage, runs: int, device: str) -> str:
         table = {**select_decomp_table(), **rewrites.DECOMPOSITIONS}
         module = make_fx(kernels.batched(stage), table)(*args)
     module.graph.eliminate_dead_code()
-    rewrites.delay_reductions(module.graph)
+    rewrites.delay_reductions(module.graph, runs)
     rewrites.store_shared_work(module.graph, runs, torch.ops._inductor_test.realize.default)
     module.recompile()
     with V.set_fake_mode(fake):

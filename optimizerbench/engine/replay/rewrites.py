@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, fx
 from torch.fx import Node
 
+from optimizerbench.engine.replay.stages import ancestors
+
 aten = torch.ops.aten
 _MAX_INLINED = 100
 
@@ -156,24 +158,16 @@ def store_shared_work(graph: fx.Graph, runs: int, realize: Any) -> None:
             work[stored] = 1
 
 
-def delay_reductions(graph: fx.Graph) -> None:
-    """Store results as early as is safe: Inductor fuses a sum only into a loop that precedes it."""
+def delay_reductions(graph: fx.Graph, runs: int) -> None:
+    """Store vectors first where that is safe: Inductor fuses a sum only into a loop before it."""
     stores = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    order: dict[Node, None] = {}
-
-    def place(node: Node) -> None:
-        if node not in order:
-            for arg in sorted(node.all_input_nodes, key=_size, reverse=True):
-                place(arg)
-            order[node] = None
-
-    if any(len(store.args[0].users) > 1 for store in stores):
-        return
-    for store in sorted(stores, key=_size, reverse=True):
-        place(store)
-    for node in order:
-        if node.op != "placeholder":
-            graph.output_node().prepend(node)
+    vectors = [store for store in stores if _size(store) > runs]
+    early = ancestors([store.args[1] for store in vectors])
+    late = ancestors([store for store in stores if store not in vectors])
+    if not any(store.args[0] in late for store in vectors):
+        for node in list(graph.nodes):
+            if node in late and node not in early and node.op != "placeholder":
+                graph.output_node().prepend(node)
 
 
 def _size(node: Node) -> int:

@@ -23,8 +23,8 @@ from optimizerbench.records import digest
 Address = tuple[Any, ...]
 """Where a value lives: an input's `source`, ("new", slot), ("scratch", spec, n) or ("out", n)."""
 
-_FUSED_UP_TO = 10
-"""A step of so few operations on whole vectors is one stage: a second call would show."""
+_FUSED_UP_TO = 24
+"""A step of so few operations on whole vectors is one stage: storing its gradient would show."""
 
 
 @dataclass
@@ -56,18 +56,19 @@ class Layout:
 
 def lay_out(trace: Trace, dtype: torch.dtype, device: str) -> Layout:
     """Return a trace's stages. Column 0 of ("out", n) is the fault flag, the rest the losses."""
-    inherits, written = _inherit(trace)
     outputs: list[tuple[Node, Address]] = [(n, ("out", i + 1)) for i, n in enumerate(trace.losses)]
     outputs += [(trace.fault, ("out", 0))] if trace.fault else []
     outputs = [(trace.graph.convert(node, Spec((), dtype)), address) for node, address in outputs]
-    updates = [
-        (trace.slots[s], ("slot", inherits[s]) if inherits[s] else ("new", s)) for s in written
-    ]
-    live = _ancestors([node for node, _ in outputs + updates])
+    live = ancestors([*(node for node, _ in outputs), *trace.slots.values()])
     nodes = [node for node in trace.graph.fx.nodes if node in live and node.op != "placeholder"]
     last = 2 * len(trace.losses)
     fused = sum(map(_is_vector, nodes)) <= _FUSED_UP_TO
     stage_of = {node: last if fused else node.meta["stage"] for node in nodes}
+    # One loop can both sum the loss and step, if it does not overwrite what the loss reads.
+    inherits, written = _inherit(trace, ancestors(list(trace.losses)) if fused else set())
+    updates = [
+        (trace.slots[s], ("slot", inherits[s]) if inherits[s] else ("new", s)) for s in written
+    ]
 
     results: dict[int, list[tuple[Node, Address]]] = {index: [] for index in range(last + 1)}
     for node, address in outputs:
@@ -97,7 +98,7 @@ def _is_vector(node: Node) -> bool:
     return not view and (node.meta["spec"] is None or math.prod(node.meta["spec"].shape) > 1)
 
 
-def _inherit(trace: Trace) -> tuple[dict[Slot, Slot | None], list[Slot]]:
+def _inherit(trace: Trace, spared: set[Node]) -> tuple[dict[Slot, Slot | None], list[Slot]]:
     """A value that only moves keeps its buffer. The rest overwrite one that is no longer needed."""
     inherits: dict[Slot, Slot | None] = {}
     sources = {slot: node.meta.get("source", ("",)) for slot, node in trace.slots.items()}
@@ -106,7 +107,9 @@ def _inherit(trace: Trace) -> tuple[dict[Slot, Slot | None], list[Slot]]:
         if old not in inherits.values():
             inherits[slot] = old
     written = [slot for slot in trace.slots if slot not in inherits]
-    inputs = (node.meta["source"] for node in trace.graph.fx.find_nodes(op="placeholder"))
+    inputs = [
+        n.meta["source"] for n in trace.graph.fx.find_nodes(op="placeholder") if n not in spared
+    ]
     free = [
         source[1] for source in inputs if source[0] == "slot" and source[1] not in inherits.values()
     ]
@@ -118,7 +121,8 @@ def _inherit(trace: Trace) -> tuple[dict[Slot, Slot | None], list[Slot]]:
     return inherits, written
 
 
-def _ancestors(nodes: list[Node]) -> set[Node]:
+def ancestors(nodes: list[Node]) -> set[Node]:
+    """Return nodes and all that they are computed from. It empties the list."""
     found: set[Node] = set()
     while nodes:
         if (node := nodes.pop()) not in found:
