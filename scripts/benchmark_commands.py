@@ -6,7 +6,9 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from benchmark_field import timed
+from benchmark_field import sample_run, timed, warm
+
+from optimizerbench import field
 
 _TINY_SUITE = """
 tasks = ["ackley-100"]
@@ -44,9 +46,9 @@ def tiny(args: Namespace) -> None:
 
 
 def workers(args: Namespace) -> None:
-    names = ",".join(args.optimizers or ["adam", "lion", "lamb", "sgd", "yogi", "adamax"])
-    flags = ["--device", "cpu", "--optimizers", names, "--tasks", "ackley-100k,sphere-10k"]
-    _run("paper", *flags, "--seeds", "1", "--steps", "40", "--engine", "compiled")
+    names = args.optimizers or field.fields()["article"]
+    warm([sample_run(name, "ackley-10k") for name in names])
+    flags = ["--device", "cpu", "--optimizers", ",".join(names), "--tasks", "ackley-10k"]
     one, two = (_run("paper", *flags, "--jobs", jobs) for jobs in "12")
     print(f"{one:.0f} s with one worker, {two:.0f} s with two, {one / two:.2f} times")
 

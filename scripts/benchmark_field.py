@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import gc
+import resource
 import tempfile
 import time
 from argparse import Namespace
@@ -27,7 +28,7 @@ from optimizerbench.tuning import space_of
 
 SEEDS, STEPS = 100, 1000
 GENTLE = 1e-6
-"""A step size at which nothing diverges, so that both sides do all of the work."""
+"""A step size at which next to nothing diverges."""
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -63,11 +64,16 @@ def plain_seconds(run: Run, device: str = "cpu", coordinates: int = 4_000_000) -
     return (seconds - setting_up) / max(1, len(losses))
 
 
-def our_seconds(run: Run, seeds: int, device: str = "cpu") -> float:
-    """Return the product's seconds per finite evaluation, recording included."""
+def our_seconds(run: Run, seeds: int) -> float:
+    """Return the product's seconds per step."""
+    seconds, evaluations = _ours(run, seeds, "cpu")
+    return seconds / evaluations
+
+
+def _ours(run: Run, seeds: int, device: str) -> tuple[float, int]:
     keywords = {"hyperparameters": dict(run.setting), "engine": "compiled", "device": device}
     seconds, losses = timed(lambda: ob.run_optimizer(run.entry.name, run.task, seeds, **keywords))
-    return seconds / np.isfinite(losses).sum()
+    return seconds, int(np.isfinite(losses).sum())
 
 
 def warm(runs: list[Run], device: str = "cpu") -> float:
@@ -102,15 +108,15 @@ def phases() -> Iterator[dict[str, float]]:
         yield spent
 
 
-def summarise(cells: pd.DataFrame, spent: dict[str, float], total: float) -> None:
+def summarise(cells: pd.DataFrame, spent: dict[str, float]) -> None:
     """Print ratios of summed seconds: by task, overall, and for the worst optimizers."""
     for by, shown in (("task", len(cells)), ("optimizer", 6)):
         sums = cells.groupby(by)[["plain", "ours"]].sum()
         print(sums.assign(ratio=sums.plain / sums.ours).nsmallest(shown, "ratio").round(1), "\n")
     plain, ours = cells.plain.sum(), cells.ours.sum()
     print(f"all: {plain:.0f} s against {ours:.0f} s, {plain / ours:.1f} times")
-    shares = spent | {"other": total - sum(spent.values())}
-    print("share of time:", ", ".join(f"{k} {v / total:.0%}" for k, v in shares.items()))
+    shares = spent | {"other": ours - sum(spent.values())}
+    print("share of time:", ", ".join(f"{k} {v / ours:.0%}" for k, v in shares.items()))
 
 
 def adam(args: Namespace) -> None:
@@ -126,23 +132,29 @@ def field(args: Namespace) -> None:
     tasks = [f"{function}-{dim}" for function in TEXTBOOK for dim in ("10k", "100k")]
     runs = [sample_run(name, task) for task in tasks for name in names]
     compiling = warm(runs, args.device)
-    rows, total = [], 0.0
-    with phases() as spent:
-        for run in runs:
-            seeds = SEEDS if run.task.dim < 100_000 else args.large_seeds
-            seconds, ours = timed(functools.partial(our_seconds, run, seeds, args.device))
-            total += seconds
-            step = {"plain": plain_seconds(run, args.device), "ours": ours}
-            cell = {
-                "optimizer": run.entry.name,
-                "task": run.task.name,
-                "settings": space_of(run.entry).size,
-            }
-            rows.append(cell | {side: value * SEEDS * STEPS for side, value in step.items()})
-    cells = pd.DataFrame(rows)
-    summarise(cells, spent, total)
-    suite = (cells.ours / SEEDS * (3 * cells.settings + SEEDS)).sum()
+    cells = pd.DataFrame(_cell(run, args) for run in runs)
+    summarise(cells, dict(cells[["record", "replay"]].sum()))
+    suite = (cells.record + cells.replay / SEEDS * (3 * cells.settings + SEEDS)).sum()
     print(f"compiling: {compiling:.0f} s, {compiling / suite:.1%} of the grid suite at these rates")
+
+
+def _cell(run: Run, args: Namespace) -> dict[str, Any]:
+    """Return both sides' seconds for 100 seeds. Each stops a run where it diverges.
+
+    With fewer seeds timed, all is scaled but the recording, which is done once.
+    """
+    scale = 1 if run.task.dim < 100_000 else SEEDS / args.large_seeds
+    with phases() as spent:
+        seconds, evaluations = _ours(run, round(SEEDS / scale), args.device)
+    return {
+        "optimizer": run.entry.name,
+        "task": run.task.name,
+        "settings": space_of(run.entry).size,
+        "plain": plain_seconds(run, args.device) * evaluations * scale,
+        "ours": spent["record"] + (seconds - spent["record"]) * scale,
+        "record": spent["record"],
+        "replay": spent["replay"] * scale,
+    }
 
 
 def grid(args: Namespace) -> None:
@@ -158,24 +170,28 @@ def grid(args: Namespace) -> None:
                 plain = plain_seconds(sample_run(name, task), coordinates=2_000_000) * evaluations
                 rows.append({"optimizer": name, "task": task, "plain": plain, "ours": seconds})
     cells = pd.DataFrame(rows)
-    summarise(cells, spent, cells.ours.sum())
+    summarise(cells, spent)
 
 
 def _search(name: str, task: str) -> tuple[float, int]:
     """Return a search's seconds and its finite losses: the plain loop also stops on diverging."""
     with tempfile.TemporaryDirectory() as out:
-        keywords = {"optimizers": [name], "tasks": [task], "seeds": 1, "jobs": 1, "device": "cpu"}
+        keywords = {"optimizers": [name], "tasks": [task], "seeds": 1, "jobs": 0, "device": "cpu"}
         seconds, _ = timed(lambda: ob.run("grid", out=out, engine="compiled", **keywords))
         runs = pd.concat(map(pd.read_parquet, Path(out).rglob("*.parquet")))
         return seconds, int(np.isfinite(np.stack(runs.history)).sum())
 
 
 def sizes(args: Namespace) -> None:
-    """Dimensions that nothing was tuned to."""
-    for name, function in (("adam", "rastrigin"), ("lamb", "rosenbrock")):
-        for dim in (777, 5003, 31_337, 100_000, 250_001, 1_000_000):
+    """Dimensions that nothing was tuned to. They rise, so the peak of memory is each one's own."""
+    for dim in (777, 31_337, 100_003, 1_000_000):
+        for name, function in (("adam", "rastrigin"), ("lamb", "rosenbrock")):
             run = sample_run(name, f"{function}-{dim}")
             warm([run])
             seeds = int(np.clip(2_000_000 // dim, 2, SEEDS))
             plain, ours = plain_seconds(run), our_seconds(run, seeds)
-            print(f"{name}, {run.task.name}: {plain / ours:.1f} times, {ours / dim * 1e9:.2f} ns/d")
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            print(
+                f"{name} on {run.task.name}: {plain / ours:.1f} times, "
+                f"{ours / dim * 1e9:.2f} ns a coordinate, peak {peak:.0f} MiB"
+            )

@@ -150,6 +150,7 @@ class Path(TorchFunctionMode):
         except Exception as error:
             return f"it raises {source.explain(error)}"
         finally:
+            self.tracker.release()
             self._recording.surroundings.forget()
 
     def _outcome(self, snapshot: Snapshot) -> Outcome:

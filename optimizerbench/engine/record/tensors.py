@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_aggregate
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from optimizerbench.engine.record.graph import Graph, Spec
@@ -54,8 +55,13 @@ class Tracker(TorchDispatchMode):
         self._views: dict[int, _View] = {}
 
     def bind(self, tensor: Tensor, node: Node) -> None:
-        # Holding the storage keeps its address from being used again.
-        self._held[storage(tensor)] = layout(tensor), node, tensor.untyped_storage()
+        # The weak reference keeps the storage's address from being used again, but not its data.
+        self._held[storage(tensor)] = layout(tensor), node, StorageWeakRef(tensor.untyped_storage())
+
+    def release(self) -> None:
+        """Let go of all tensors. The scalars in a recorded state keep this object alive."""
+        self._held.clear()
+        self._views.clear()
 
     def read(self, tensor: Tensor) -> Node:
         if tensor.layout != torch.strided or tensor.is_complex():
