@@ -46,6 +46,8 @@ def run_optimizer(
     device = engines.resolve_device(device)
     chosen, _ = engines.choose_engine(engine, runs[0], len(runs), device)
     results = engines.compute(runs, chosen, device)
+    if engine == "compiled" and (reasons := [r.why_eager for r in results if r.why_eager]):
+        logging.getLogger(__package__).warning("%d runs went eager: %s", len(reasons), reasons[0])
     failed = [result for result in results if result.status == "failed"]
     if len(failed) == len(runs) and not any(np.isfinite(r.history[1:2]).any() for r in failed):
         raise InputError(f"{entry.name} cannot take a step: {failed[0].message}")

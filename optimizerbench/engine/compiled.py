@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
+from optimizerbench import source
 from optimizerbench.engine.eager import raise_if_machines_fault, run_eagerly, seeded, status
 from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
@@ -40,7 +41,7 @@ def schedule(run: Run) -> Schedule | str:
     """Return what a run will do, or the reason why that cannot be known."""
     blank = Run(run.entry, (), run.task, 0, run.steps, run.dtype, run.measure)
     try:
-        with seeded(0):
+        with seeded(0), source.undoing(run.entry.code):
             return _program(blank).schedule(run.setting)
     except Untraceable as error:
         return str(error)
@@ -104,9 +105,12 @@ def _run_group(
         except HarnessError:
             raise
         except (RuntimeError, IndexError) as error:
-            # An op that raises on some run's data. The eager engine finds out which.
             raise_if_machines_fault(error)
-            return [f"its graph raises {type(error).__name__}: {error}"] * len(runs)
+            if len(runs) == 1:
+                return [f"its graph raises {type(error).__name__}: {error}"]
+            # An op raised on some run's data, which must not take the others along.
+            pairs = zip(runs, tapes, strict=True)
+            return [_run_group([run], [tape], traces, device)[0] for run, tape in pairs]
 
 
 @functools.lru_cache(maxsize=2)

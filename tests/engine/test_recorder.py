@@ -7,6 +7,7 @@ import itertools
 import math
 import random
 import time
+import types
 from math import sqrt
 
 import numpy as np
@@ -121,6 +122,28 @@ def loops_on_the_data(p, g, lr, t, state):
     p.sub_(g, alpha=lr)
 
 
+def mixes_ints_and_floats(p, g, lr, t, state):
+    p.sub_(g * torch.tensor(max(1, t / 8)) / 2, alpha=lr / int(max(1, t / 7)))
+
+
+def catches_an_error(p, g, lr, t, state):
+    try:
+        scale = 1 / math.sqrt(t - 5)
+    except (ValueError, ZeroDivisionError):
+        scale = 0.0
+    p.sub_(g, alpha=lr * scale)
+
+
+def compares_with_true(p, g, lr, t, state):
+    late, steep = t > 5, (g.norm() > 20).item()
+    p.sub_(g, alpha=lr if late is True and steep is True else lr / 4)
+
+
+def assigns_by_a_mask(p, g, lr, t, state):
+    g[g > 1] = 1.0
+    p.sub_(g, alpha=lr)
+
+
 @functools.cache
 def halved(number):
     return number / 2
@@ -145,6 +168,10 @@ def memoises(p, g, lr, t, state):
         checks_types,
         looks_up_its_step,
         loops_on_the_data,
+        mixes_ints_and_floats,
+        catches_an_error,
+        compares_with_true,
+        assigns_by_a_mask,
         memoises,
     ],
 )
@@ -219,6 +246,22 @@ def adds_to_a_global_tensor(p, g, lr, t, state):
     p.sub_(g / TOTAL.add_(g.norm()), alpha=lr)
 
 
+SETTINGS, GENERATOR = types.SimpleNamespace(calls=0), np.random.default_rng(0)
+
+
+def counts_in_a_namespace(p, g, lr, t, state):
+    SETTINGS.calls += 1
+    p.sub_(g, alpha=lr if SETTINGS.calls < 500 else 0)
+
+
+def tosses_a_global_coin(p, g, lr, t, state):
+    p.sub_(g, alpha=lr if GENERATOR.random() < 0.999 else 0)
+
+
+def tosses_its_own_coin(p, g, lr, t, state):
+    p.sub_(g, alpha=lr if state.setdefault("coin", random.Random(0)).random() < 0.999 else 0)
+
+
 def reads_the_clock(p, g, lr, t, state):
     p.sub_(g * (1 + time.perf_counter() % 1e-3), alpha=lr)
 
@@ -233,6 +276,9 @@ def remembers_everything(p, g, lr, t, state):
     [
         (counts_in_a_global, "outside the optimizer, in CALLS"),
         (adds_to_a_global_tensor, "a tensor outside the optimizer's state"),
+        (counts_in_a_namespace, "outside the optimizer, in SETTINGS"),
+        (tosses_a_global_coin, "outside the optimizer, in GENERATOR"),
+        (tosses_its_own_coin, "holds a generator"),
         (reads_the_clock, "two different results"),
         (remembers_everything, "keeps growing"),
     ],
@@ -253,6 +299,16 @@ def test_only_the_runs_that_raise_leave_the_block():
         assert (found.status, found.message) == (expected.status, expected.message)
         assert found.engine == ("eager" if expected.status == "failed" else "compiled")
         np.testing.assert_allclose(found.history, expected.history, rtol=1e-9)
+
+
+def test_an_op_that_raises_on_one_runs_data_spares_the_others():
+    def looks_up_its_progress(p, g, lr, t, state):
+        travelled = state.setdefault("travelled", torch.zeros(1)).add_(lr)
+        p.sub_(g * torch.ones(5)[travelled.long()], alpha=lr)
+
+    compiled, eager = both(looks_up_its_progress)
+    assert [result.engine for result in compiled] == ["compiled"] * 4 + ["eager"] * 2
+    assert [result.status for result in compiled] == [result.status for result in eager]
 
 
 def test_a_collectors_callback_is_no_part_of_the_step():

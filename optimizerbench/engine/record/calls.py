@@ -8,7 +8,14 @@ from torch import Tensor
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves, tree_map
 
-from optimizerbench.engine.record.scalars import Path, Scalar, Untraceable, as_tensor, is_number
+from optimizerbench.engine.record.scalars import (
+    Path,
+    Scalar,
+    Untraceable,
+    as_tensor,
+    is_number,
+    settled,
+)
 
 _MAX_LISTED = 64
 _LEAVES_TORCH = {"numpy", "__array__", "__dlpack__", "__float__", "__int__", "__index__"}
@@ -29,7 +36,7 @@ def rewrite(path: Path, function: Any, args: Any, kwargs: dict[str, Any]) -> Any
     if name in _LEAVES_TORCH:
         raise Untraceable(f"a tensor's value leaves torch through {name}")
     if name in _READS:
-        return _READS[name](path, *args, **kwargs)
+        return tree_map(settled, _READS[name](path, *args, **kwargs))
     if name.startswith("_foreach_"):
         return _each(path, name.removeprefix("_foreach_"), args, kwargs)
     base = name.strip("_")

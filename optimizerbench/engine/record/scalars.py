@@ -117,7 +117,7 @@ class Scalar:
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs or not all(map(is_number, args)):
             raise Untraceable("a number that varies goes into a NumPy array")
-        return apply(ufunc, *args)
+        return settled(apply(ufunc, *args))
 
     def __torch_function__(self, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         return self.path.call(function, args, kwargs or {})
@@ -150,12 +150,25 @@ def apply(function: Callable[..., Any], *args: Any) -> Any:
     path = scalars[0].path
     if not all(scalar.name for scalar in scalars):
         return _on_data(path, function, args)
-    value = function(*(arg.value if type(arg) is Scalar else arg for arg in args))
+    try:
+        value = function(*(arg.value if type(arg) is Scalar else arg for arg in args))
+    except (ArithmeticError, ValueError):
+        for scalar in scalars:  # The step may catch it, which holds for these values alone.
+            scalar.concrete()
+        raise
     if not is_number(value):
         raise Untraceable(f"{function.__name__} does not give a real number")
     call = f"{path.host.name_of(function)}({', '.join(['{}'] * len(args))})"
     name = path.host.assign(_INFIX.get(function, call).format(*map(expression, args)))
+    kinds = set(map(kind_of, args))
+    if (function in (max, min) and len(kinds) > 1) or (function is operator.pow and kinds == {int}):
+        path.host.guard(f"{path.host.name_of(kind_of)}({name}) is {kind_of(value).__name__}")
     return Scalar(path, kind_of(value), name, value)
+
+
+def settled(value: Any) -> Any:
+    """Turn a symbolic truth value into a real one, by branching: `is True` cannot be followed."""
+    return bool(value) if type(value) is Scalar and value.kind is bool else value
 
 
 def _on_data(path: Path, function: Callable[..., Any], args: tuple[Any, ...]) -> Scalar:
@@ -207,7 +220,10 @@ def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[.
     def method(*args: Any) -> Any:
         if not all(map(is_number, args)):
             return NotImplemented
-        return apply(function, *(args[::-1] if reflected else args))
+        result = apply(function, *(args[::-1] if reflected else args))
+        # This package counts and selects with truth values, and needs no branch for that.
+        ours = sys._getframe(1).f_globals.get("__name__", "").startswith("optimizerbench.")
+        return result if ours else settled(result)
 
     return method
 

@@ -22,6 +22,7 @@ from optimizerbench.engine.record.scalars import (
     apply,
     is_number,
     is_optimizers,
+    settled,
 )
 
 
@@ -29,7 +30,7 @@ def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         args = tuple(arg.item() if isinstance(arg, Tensor) else arg for arg in args)
         plain = kwargs or not all(map(is_number, args))
-        return function(*args, **kwargs) if plain else apply(function, *args)
+        return function(*args, **kwargs) if plain else settled(apply(function, *args))
 
     return call
 

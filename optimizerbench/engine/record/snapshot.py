@@ -1,15 +1,19 @@
 """Takes an optimizer apart into its structure and its values, and puts it together again."""
 
+import argparse
 import enum
 import functools
 import inspect
 import logging
+import pickle
+import random
 import types
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
@@ -17,12 +21,15 @@ from torch.fx.node import map_aggregate
 from optimizerbench.engine.record.graph import Spec
 from optimizerbench.engine.record.scalars import Scalar, Untraceable, is_number, is_optimizers
 from optimizerbench.engine.record.tensors import layout, storage
+from optimizerbench.source import is_users
 
 _INERT = (
     type(None), bool, str, bytes, range, enum.Enum, type, types.ModuleType, weakref.ref,
     types.BuiltinFunctionType, torch.dtype, torch.device, torch.Size, logging.Logger,
 )  # fmt: skip
 
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_VARIABLES = (int, float, str, list, dict, set, deque)
 _Build = Callable[[Mapping[str, Any]], Any]
 
 
@@ -75,6 +82,8 @@ class Snapshot:
         return build
 
     def _enters(self, value: Any) -> bool:
+        if isinstance(value, types.ModuleType):
+            return not self._strict and is_users(vars(value).get("__file__") or "<frozen>")
         return not self._strict and isinstance(value, type) and is_optimizers(value.__module__)
 
     def _walk_all(self, items: Iterable[tuple[Any, Any]], place: str) -> list[tuple[Any, _Build]]:
@@ -100,10 +109,19 @@ class Snapshot:
             self._note_tensor(value, place)
             yield functools.partial(_reset_data, value, value.data), []
             attributes = {"grad": value.grad} if value.is_leaf else {}
+        elif isinstance(value, _GENERATORS):
+            if self._strict:
+                raise Untraceable("its state holds a generator of NumPy's or Python's")
+            self._shape.append(pickle.dumps(value))
+        elif isinstance(value, types.ModuleType):
+            variables = [(k, v) for k, v in vars(value).items() if isinstance(v, _VARIABLES)]
+            own = [(key, item) for key, item in variables if not key.startswith("__")]
+            yield vars(value).update, self._walk_all(own, place)
+            return
         elif isinstance(value, type):
             members = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc"))}
             attributes = {k: v for k, v in members.items() if not hasattr(v, "__get__")}
-            yield lambda items: None, self._walk_all(_mutable_defaults(value), f"{place}()")
+            yield lambda items: None, self._walk_all(_kept_by_methods(value), f"{place}()")
         elif isinstance(value, types.FunctionType):
             self._shape.append(value.__code__)
             attributes = _picked(value, "__closure__", "__defaults__", "__kwdefaults__")
@@ -121,6 +139,8 @@ class Snapshot:
             )
 
     def _owns_attributes(self, value: Any) -> bool:
+        if isinstance(value, types.SimpleNamespace | argparse.Namespace):
+            return True
         return self._strict or is_optimizers(getattr(value, "__module__", None) or "")
 
     def _note_tensor(self, tensor: Tensor, place: str) -> None:
@@ -142,14 +162,15 @@ def _plain(key: Any) -> Any:
     return key.concrete() if type(key) is Scalar else key
 
 
-def _mutable_defaults(cls: type) -> list[tuple[int, Any]]:
-    methods = [
-        inspect.unwrap(member) for member in vars(cls).values() if inspect.isfunction(member)
-    ]
-    defaults = [
-        value for method in methods for value in getattr(method, "__defaults__", None) or ()
-    ]
-    return list(enumerate(value for value in defaults if isinstance(value, list | dict | set)))
+def _kept_by_methods(cls: type) -> list[tuple[int, Any]]:
+    """Return the mutable default arguments and the closure cells of a class's own methods."""
+    methods = [inspect.unwrap(each) for each in vars(cls).values() if inspect.isfunction(each)]
+    kept: list[Any] = []
+    for method in filter(inspect.isfunction, methods):
+        if method.__qualname__.startswith(f"{cls.__qualname__}."):
+            kept += [v for v in method.__defaults__ or () if isinstance(v, list | dict | set)]
+            kept += method.__closure__ or ()
+    return list(enumerate(kept))
 
 
 def _picked(value: Any, *names: str) -> dict[str, Any]:

@@ -156,11 +156,24 @@ class Tracker(TorchDispatchMode):
             return self.graph.convert(self.read(args[0]), spec)
         if name in ("copy", "fill") and isinstance(args[1], Tensor):
             return self.graph.convert(self.read(args[1]), spec)
+        if name == "index_put" and _has_mask(args[1]):
+            return self._masked_fill(args, spec)
         if name in _FILLS or name in ("full", "fill", "scalar_tensor"):
             return self.graph.full(_FILLS[name] if name in _FILLS else args[-1], spec)
         if not spec.shape and op._overloadname == "Tensor" and torch.Tag.pointwise in op.tags:
             args = self._numbers_as_nodes(args)
         return self._call(op, args, kwargs, spec)
+
+    def _masked_fill(self, args: Any, spec: Spec) -> Node:
+        """`x[mask] = number`. Any other assignment by a mask cannot be batched."""
+        tensor, masks, value, *accumulate = args
+        if (
+            [getattr(m, "shape", ()) for m in masks] != [tensor.shape]
+            or value.dim()
+            or any(accumulate)
+        ):
+            raise Untraceable("it assigns through a mask")
+        return self._call(aten.where.self, (masks[0], value, tensor), {}, spec)
 
     def _numbers_as_nodes(self, args: Any) -> list[Any]:
         """Batching would wrap a number that meets a 0-d tensor in a tensor on the CPU."""
@@ -226,11 +239,13 @@ def _pure_twin(op: Any) -> Any:
     )
 
 
+def _has_mask(indices: Any) -> bool:
+    return any(index is not None and index.dtype == torch.bool for index in indices)
+
+
 def _refuse_unknowable(op: Any, args: Any) -> None:
-    if _name(op) == "index":
-        masked = any(index is not None and index.dtype == torch.bool for index in args[1])
-        if not masked:
-            return
+    if _name(op) == "index" and not _has_mask(args[1]):
+        return
     for tag in _UNKNOWABLE.keys() & op.tags:
         raise Untraceable(f"{op} {_UNKNOWABLE[tag]}")
     if op.namespace != "aten" or _name(op).startswith("as_strided"):

@@ -164,7 +164,9 @@ def _call_all(calls: _Calls) -> None:
 
 
 def _runner(calls: _Calls, device: str) -> Callable[[], None]:
-    return functools.partial(_call_all, calls) if device == "cpu" else _Replayed(calls, device)
+    if device == "cpu" or any(isinstance(kernel, kernels.Interpreted) for kernel, _ in calls):
+        return functools.partial(_call_all, calls)
+    return _Replayed(calls, device)
 
 
 class _Replayed:
@@ -181,6 +183,6 @@ class _Replayed:
                 return _call_all(self._calls)
             if self._graph is None:
                 self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph):
+                with torch.cuda.graph(self._graph, stream=torch.cuda.Stream()):
                     _call_all(self._calls)
             return self._graph.replay()

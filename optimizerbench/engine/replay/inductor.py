@@ -32,6 +32,7 @@ _OPTIONS = {
     "pattern_matcher": False,
     "graph_partition": False,
     "compile_threads": 1,
+    "deterministic": True,  # Triton would otherwise choose the order of a sum by timing it.
     "emulate_precision_casts": True,
     "cpp.threads": 1,
     "cpp.vec_isa_ok": True,
@@ -45,14 +46,14 @@ class Uncompilable(Exception):
 
 def missing_compiler(device: str) -> str:
     """Name what this machine lacks to compile for a device, or return an empty string."""
-    if device != "cpu":
-        return "" if importlib.util.find_spec("triton") else "Triton is not installed"
+    if device != "cpu" and not importlib.util.find_spec("triton"):
+        return "Triton is not installed"
     usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
-    compiler = os.environ.get("CXX", usual)
-    if not shutil.which(compiler):
-        return f"there is no C++ compiler ({compiler})"
+    language, variable, default = ("C++", "CXX", usual) if device == "cpu" else ("C", "CC", "gcc")
+    if not shutil.which(compiler := os.environ.get(variable, default)):
+        return f"there is no {language} compiler ({compiler})"
     headers = Path(sysconfig.get_path("include"), "Python.h")
-    return "" if headers.exists() else "the C++ compiler lacks Python's headers"
+    return "" if headers.exists() else "the compiler lacks Python's headers"
 
 
 _loaded: dict[str, kernels.Kernel] = {}
@@ -82,7 +83,7 @@ def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
             partial.write_text(_generate(stage, runs, device), "utf-8")
             partial.replace(path)
         return PyCodeCache.load(path.read_text("utf-8")).call
-    except OSError:
+    except (OSError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         cause = getattr(error, "inner_exception", error)

@@ -1,5 +1,6 @@
 """Makes a stage callable on a block of runs, compiled or op by op."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,11 +20,15 @@ def batched(stage: Stage) -> Callable[..., tuple[()]]:
     return lambda *args: _store(stage, args, mapped(*args))
 
 
+class Interpreted(functools.partial[Any]):
+    """Marks a kernel that runs op by op. An op may wait for the GPU, so no CUDA graph holds it."""
+
+
 def interpreted(stage: Stage, device: str) -> Kernel:
     """Return a kernel that needs no compiling, for a stage that seldom runs."""
     if device != "cpu":
         together = batched(stage)
-        return lambda args: together(*args)
+        return Interpreted(lambda args: together(*args))
     forward = fx.GraphModule(torch.nn.Module(), stage.graph).forward
 
     def kernel(args: list[Tensor]) -> None:
