@@ -1,10 +1,17 @@
 """Histories from runs. No results are read or written here."""
 
 from optimizerbench.engine.compiled import block_size, prepare
-from optimizerbench.engine.dispatch import choose_engine, compute, resolve_device, why_not_compiled
+from optimizerbench.engine.dispatch import (
+    check_engine,
+    choose_engine,
+    compute,
+    resolve_device,
+    why_not_compiled,
+)
 
 __all__ = [
     "block_size",
+    "check_engine",
     "choose_engine",
     "compute",
     "prepare",

@@ -13,6 +13,7 @@ from optimizerbench.engine.replay import missing_compiler
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import EngineName, Result, Run
 
+_ENGINES = ("auto", "compiled", "eager")
 _EAGER_STEP, _EAGER_COORDINATE, _COMPILING = 100e-6, 5e-9, 3.0
 """Typical seconds. They are fixed, so that one plan always gets the same engine."""
 
@@ -38,10 +39,14 @@ def why_not_compiled(sample: Run) -> str:
     return plan if isinstance(plan, str) else ""
 
 
+def check_engine(engine: str) -> None:
+    if engine not in _ENGINES:
+        raise unknown("engine", engine, _ENGINES)
+
+
 def choose_engine(engine: str, sample: Run, planned: int, device: str) -> tuple[EngineName, str]:
     """Settle `auto`, `compiled` or `eager` for a cell of `planned` runs; say why if it is eager."""
-    if engine not in ("auto", "compiled", "eager"):
-        raise unknown("engine", engine, ["auto", "compiled", "eager"])
+    check_engine(engine)
     if engine == "eager":
         return "eager", "the eager engine was asked for"
     eager_seconds = planned * sample.steps * (_EAGER_STEP + _EAGER_COORDINATE * sample.task.dim)

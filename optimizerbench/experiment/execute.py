@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from optimizerbench.engine import resolve_device
+from optimizerbench.engine import check_engine, resolve_device
 from optimizerbench.errors import HarnessError, InputError, unknown
 from optimizerbench.experiment import needs, pools, units
 from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
@@ -22,7 +22,6 @@ from optimizerbench.store.repair import device_of_runs, repair
 from optimizerbench.suite import Suite, read_suite
 from optimizerbench.workers import Pool
 
-_ENGINES = ("auto", "compiled", "eager")
 _CLUSTER_DEVICES = ("auto", "cpu", "cuda")
 _TINY_SECONDS = 5.0  # less work than this is done before workers would have imported torch
 _log = logging.getLogger("optimizerbench")
@@ -64,8 +63,7 @@ class Experiment:
         cluster: str | None = None,
         only: bool = False,
     ) -> None:
-        if engine not in _ENGINES:
-            raise unknown("engine", engine, _ENGINES)
+        check_engine(engine)
         if cluster and device not in _CLUSTER_DEVICES:
             raise unknown("device for a cluster:", device, _CLUSTER_DEVICES)
         self._planned, self._store, self._only = cells, Store(out), only
