@@ -12,6 +12,10 @@ class TaskError(InputError):
     """A task's own code raised. It is never recorded as an optimizer's result."""
 
 
+class SetupError(InputError):
+    """A user's code met a missing module or an error of the system, which is no result either."""
+
+
 class HarnessError(RuntimeError):
     """The harness or the machine failed. It is never recorded as an optimizer's result."""
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import optimizerbench as ob
 from optimizerbench import engine
-from optimizerbench.experiment import Experiment, plan, pools, units
+from optimizerbench.experiment import Experiment, plan, pools
 from optimizerbench.records import Result, Run
 from optimizerbench.suite import read_suite
 from optimizerbench.workers import Call, Here
@@ -93,7 +93,7 @@ def overhead(task: str) -> dict[str, float]:
         start = time.perf_counter()
         Experiment(cells, out, "cpu").run()
         seconds = time.perf_counter() - start - pool.excluded
-    work = pool.runs * units.seconds(cells[0].sample, "compiled")
+    work = pool.runs * engine.estimated_seconds(cells[0].sample, "compiled")
     return {
         "units": pool.units,
         "ms a unit": 1e3 * seconds / pool.units,

@@ -14,15 +14,17 @@ import pandas as pd
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import torch
 from sweeps import CAP_SECONDS, LOGGED, PIPES, contents, everything, gone, lines, python, until
 
 import optimizerbench as ob
 from optimizerbench import engine
 from optimizerbench.cli import main
+from optimizerbench.engine.methods import Stepper
 from optimizerbench.experiment import plan, pools, units
-from optimizerbench.records import Result
 from optimizerbench.store import Store
 from optimizerbench.suite import read_suite
+from optimizerbench.task import Instance
 from optimizerbench.workers import Here
 
 SUITE = {
@@ -105,8 +107,31 @@ UNRECORDABLE = """    def step(self):
 """
 
 
+@pytest.mark.parametrize("where", ["step", "loss"])
 @pytest.mark.parametrize(
-    "error", [SystemExit(1), MemoryError(), ob.HarnessError("the device failed"), "missing"]
+    ("error", "cause"),
+    [
+        (ModuleNotFoundError("No module named 'absent'"), "absent"),
+        (PermissionError(errno.EACCES, "Permission denied"), "Permission denied"),
+        (OSError(errno.ENOSPC, "No space left"), "No space left"),
+        (torch.AcceleratorError("illegal memory access"), "the device failed"),
+        (torch.OutOfMemoryError("no room"), "ran out of memory"),
+    ],
+)
+def test_a_fault_of_the_machine_is_no_result(tmp_path, monkeypatch, where, error, cause):
+    def failing(*_):
+        raise error
+
+    monkeypatch.setattr(
+        *{"step": (Stepper, "update"), "loss": (Instance, "loss_of")}[where], failing
+    )
+    results = run(tmp_path, optimizers=["adam"])
+    assert cause in results.stopped("sphere-6")["adam"]
+    assert not list(tmp_path.rglob("*.parquet"))
+
+
+@pytest.mark.parametrize(
+    "error", [SystemExit(1), MemoryError(), ob.HarnessError("the device failed")]
 )
 def test_a_stopped_cell_keeps_what_it_had_and_is_tried_again(tmp_path, monkeypatch, error):
     whole, before = everything(run(tmp_path / "whole", seeds=4)), everything(run(tmp_path / "out"))
@@ -116,8 +141,6 @@ def test_a_stopped_cell_keeps_what_it_had_and_is_tried_again(tmp_path, monkeypat
         results = compute(runs, *rest)
         if runs[0].entry.name == "sgd":
             return results
-        if error == "missing":
-            return [Result(results[0].history, "failed", "eager", "cpu", "ModuleNotFoundError: x")]
         raise error
 
     with monkeypatch.context() as patch:
@@ -345,7 +368,7 @@ def test_a_smaller_command_loses_nothing_and_says_so(tmp_path, computed, caplog)
 
 def test_a_gpu_unit_is_whole_blocks_of_a_few_seconds():
     sample = SimpleNamespace(steps=1000, task=SimpleNamespace(dim=100_000))
-    each = units.seconds(sample, "compiled", "cuda:1")
+    each = engine.estimated_seconds(sample, "compiled", "cuda:1")
     assert 128 * each == pytest.approx(0.2, rel=0.05)
     assert [len(unit) for unit in units.split(range(4000), sample, each, 128, 1)] == [
         1408,

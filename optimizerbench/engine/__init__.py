@@ -5,6 +5,7 @@ from optimizerbench.engine.dispatch import (
     check_engine,
     choose_engine,
     compute,
+    estimated_seconds,
     resolve_device,
     why_not_compiled,
 )
@@ -14,6 +15,7 @@ __all__ = [
     "check_engine",
     "choose_engine",
     "compute",
+    "estimated_seconds",
     "prepare",
     "resolve_device",
     "why_not_compiled",

@@ -14,7 +14,13 @@ from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import EngineName, Result, Run
 
 _ENGINES = ("auto", "compiled", "eager")
-_EAGER_STEP, _EAGER_COORDINATE, _COMPILING = 100e-6, 5e-9, 3.0
+_COMPILING = 3.0
+_STEP_SECONDS = {  # fixed, and per coordinate
+    ("compiled", "cpu"): (1e-6, 0.4e-9),
+    ("eager", "cpu"): (100e-6, 5e-9),
+    ("compiled", "cuda"): (0.09e-6, 0.015e-9),  # estimated, for a run in a full block
+    ("eager", "cuda"): (300e-6, 0.1e-9),  # estimated
+}
 """Typical seconds. They are fixed, so that one plan always gets the same engine."""
 
 
@@ -28,6 +34,12 @@ def resolve_device(device: str) -> str:
     if kind == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     return device
+
+
+def estimated_seconds(run: Run, engine: EngineName, device: str = "cpu") -> float:
+    """Estimate a run's time on one worker."""
+    fixed, per_coordinate = _STEP_SECONDS[engine, device.partition(":")[0]]
+    return run.steps * (fixed + per_coordinate * run.task.dim)
 
 
 def why_not_compiled(sample: Run) -> str:
@@ -49,8 +61,7 @@ def choose_engine(engine: str, sample: Run, planned: int, device: str) -> tuple[
     check_engine(engine)
     if engine == "eager":
         return "eager", "the eager engine was asked for"
-    eager_seconds = planned * sample.steps * (_EAGER_STEP + _EAGER_COORDINATE * sample.task.dim)
-    if engine == "auto" and eager_seconds < _COMPILING:
+    if engine == "auto" and planned * estimated_seconds(sample, "eager") < _COMPILING:
         return "eager", "the work is too little to pay for compiling"
     missing = missing_compiler(device)
     reason = missing or why_not_compiled(sample)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from optimizerbench import source
 from optimizerbench.engine import methods
-from optimizerbench.errors import HarnessError, TaskError
+from optimizerbench.errors import HarnessError, SetupError, TaskError
 from optimizerbench.records import Result, Run, Status
 from optimizerbench.task import Instance, instance
 
@@ -32,7 +32,7 @@ def run_eagerly(run: Run, device: str, why: str = "") -> Result:
                 _fill(history, run, problem)
         except _Ended:
             pass
-        except TaskError:
+        except (HarnessError, SetupError, TaskError):
             raise
         except Exception as error:
             raise_if_machines_fault(error)
@@ -73,12 +73,14 @@ def _fill(history: np.ndarray, run: Run, problem: Instance) -> None:
 
 
 def raise_if_machines_fault(error: Exception) -> None:
-    """Let no shortage of memory or broken device pass for an optimizer's doing."""
+    """Let no shortage of memory, broken device or missing file pass for an optimizer's doing."""
     exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
     if exhausted or "can't allocate memory" in str(error):
         raise MemoryError(str(error)) from error
     if isinstance(error, torch.AcceleratorError):
         raise HarnessError(f"the device failed: {error}") from error
+    if isinstance(error, ModuleNotFoundError) or (isinstance(error, OSError) and error.errno):
+        raise SetupError(source.explain(error)) from error
 
 
 @contextlib.contextmanager

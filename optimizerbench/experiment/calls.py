@@ -7,11 +7,9 @@ import torch
 from optimizerbench import engine, resources, source
 from optimizerbench.errors import InputError
 from optimizerbench.records import Code, EngineName, Result, Run
-from optimizerbench.workers import Fault
 
 PRELOAD = (__name__,)
 _TRUSTED = ("torch", "pytorch_optimizer", "optimizerbench")
-_MACHINES_ERRORS = ("ModuleNotFoundError:", "OSError: [Errno")
 
 
 def codes(run: Run) -> list[Code]:
@@ -62,11 +60,7 @@ def compute(
     """Yield results in pieces. One run to a piece tells a slow optimizer from a hung one."""
     _load(runs[0])
     for piece in [[run] for run in runs] if overdue or name == "eager" else [runs]:
-        results = engine.compute(piece, name, device)
-        for result in results:
-            if result.message.startswith(_MACHINES_ERRORS):
-                raise Fault(f"raised {result.message}")
-        yield results
+        yield engine.compute(piece, name, device)
 
 
 def messages(runs: Sequence[Run], device: str, overdue: bool) -> Iterator[str]:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from optimizerbench.engine import check_engine, resolve_device
+from optimizerbench.engine import check_engine, estimated_seconds, resolve_device
 from optimizerbench.errors import HarnessError, InputError, unknown
-from optimizerbench.experiment import needs, pools, units
+from optimizerbench.experiment import needs, pools
 from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
 from optimizerbench.experiment.ledger import Ledger
 from optimizerbench.experiment.plan import Cell, changes, manifest_of, plan
@@ -170,7 +170,7 @@ class Experiment:
     def _is_tiny(self) -> bool:
         seconds = 0.0
         for cell in self.cells:
-            seconds += self.outstanding(cell) * units.seconds(cell.sample, "eager")
+            seconds += self.outstanding(cell) * estimated_seconds(cell.sample, "eager")
             if seconds > _TINY_SECONDS:
                 return False
         return True

@@ -82,7 +82,7 @@ class CellJob:
 
     def _units(self, pairs: Sequence[Pair], choice: Choice, block: int) -> list[Unit]:
         sample = self._cell.sample
-        each = units.seconds(sample, choice.engine, self._terms.device)
+        each = engine.estimated_seconds(sample, choice.engine, self._terms.device)
         return [self._unit(p, choice) for p in units.split(pairs, sample, each, block, self._least)]
 
     def _unit(self, pairs: Sequence[Pair], choice: Choice) -> Unit:

@@ -6,8 +6,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from optimizerbench.engine import estimated_seconds
 from optimizerbench.errors import HarnessError
-from optimizerbench.experiment import units
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.results import evaluation_runs
 from optimizerbench.store import CellRecord, Choice, Manifest, Search, Store
@@ -22,7 +22,7 @@ class Ledger:
         self.stopped: dict[tuple[str, str], str] = {}
         self._store, self._manifest = store, manifest
         self._weights = {
-            cell: round(1e6 * units.seconds(cell.sample, "compiled")) for cell in cells
+            cell: round(1e6 * estimated_seconds(cell.sample, "compiled")) for cell in cells
         }
         self._left = {cell: cell.planned(len(cell.searches)) for cell in cells}
         self._met_machine: set[str] = set()

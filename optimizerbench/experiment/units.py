@@ -3,40 +3,30 @@
 import math
 from collections.abc import Sequence
 
+from optimizerbench.engine import estimated_seconds
 from optimizerbench.records import EngineName, Run
 from optimizerbench.store import Pair
 
 _UNIT_SECONDS = 3.0
 _UNIT_LOSSES = 2**22  # bounds the memory of a unit of very cheap runs
-_STEP_SECONDS = {  # fixed, and per coordinate
-    ("compiled", "cpu"): (1e-6, 0.4e-9),
-    ("eager", "cpu"): (100e-6, 5e-9),
-    ("compiled", "cuda"): (0.09e-6, 0.015e-9),  # estimated, for a run in a full block
-    ("eager", "cuda"): (300e-6, 0.1e-9),  # estimated
-}
 _LEAST_LIMIT = 120.0
 _COMPILING_LIMIT = 300.0
 _SLOWEST = 100  # times the estimate
 _MATRIX_SECONDS = 1e-9  # for each d³ of a step that factors a d×d matrix
 
 
-def seconds(run: Run, engine: EngineName, device: str = "cpu") -> float:
-    """Estimate a run's time on one worker."""
-    fixed, per_coordinate = _STEP_SECONDS[engine, device.partition(":")[0]]
-    return run.steps * (fixed + per_coordinate * run.task.dim)
-
-
 def run_limit(run: Run) -> float:
     """Return the default time limit of one run, which is the same on every machine."""
     factoring = run.steps * _MATRIX_SECONDS * run.task.dim**3 if run.entry.max_dim else 0
-    return _LEAST_LIMIT + _SLOWEST * seconds(run, "eager") + factoring
+    return _LEAST_LIMIT + _SLOWEST * estimated_seconds(run, "eager") + factoring
 
 
 def unit_limit(runs: Sequence[Run], engine: EngineName, device: str, each: float) -> float:
     """Return how long a worker may stay silent. Eager runs report one by one."""
     if engine == "eager":
         return each
-    return each + _COMPILING_LIMIT + _SLOWEST * len(runs) * seconds(runs[0], engine, device)
+    estimate = len(runs) * estimated_seconds(runs[0], engine, device)
+    return each + _COMPILING_LIMIT + _SLOWEST * estimate
 
 
 def split(
