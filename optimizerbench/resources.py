@@ -15,5 +15,5 @@ def shipped(folder: str) -> Path:
 
 
 def cache() -> Path:
-    """Return the folder of compiled kernels, which is safe to delete."""
+    """Return the folder of compiled kernels and `compare`'s runs, which is safe to delete."""
     return Path(os.environ.get("OPTIMIZERBENCH_CACHE") or platformdirs.user_cache_dir(__package__))

@@ -6,6 +6,7 @@ edit in the middle of a sweep cannot put new results under an old key.
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import importlib
 import importlib.abc
@@ -18,7 +19,7 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,6 +30,8 @@ from optimizerbench.contents import Contents
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import Code, digest
 
+SHIPPED_PACKAGES = ("torch", "pytorch_optimizer", "optimizerbench")
+"""Those whose optimizers come with the benchmark."""
 _LIBRARIES = {*sys.stdlib_module_names, "torch"}
 """Some of their modules have no file."""
 _loaded: dict[str, Any] = {}
@@ -43,7 +46,7 @@ def describe(target: str, base: Path = Path()) -> Code:
     search = [str(base.resolve()), *sys.path]
     spec = importlib.machinery.PathFinder.find_spec(top, search) if top else None
     place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    if spec and place and is_users(place) and top != __package__:
+    if spec and place and is_users(place) and top not in (__package__, "torch"):
         root = Path(place).parents[bool(spec.origin and spec.submodule_search_locations)]
         return _describe_users(where, name, _users_modules(where, [str(root)], {}))
     value = load(Code(target, target))
@@ -51,6 +54,16 @@ def describe(target: str, base: Path = Path()) -> Code:
     version = _version(top)
     own_name = getattr(value, "__qualname__", name)
     return Code(digest(_package_digest(package), version, own_name), target, version)
+
+
+def with_libraries(code: Code, but: Container[str] = ()) -> Code:
+    """Make a user's record depend on the releases of the libraries that its files import, too."""
+    imported = {name for key, file in code.modules.items() for name in _imports(key, *file)}
+    tops = {name.partition(".")[0] for name in imported} - {*code.modules, *sys.stdlib_module_names}
+    releases = [release for top in sorted(tops) if top not in but and (release := _version(top))]
+    if any(name.startswith(f"{__package__}.optim") for name in imported):
+        releases.append(_package_digest(f"{__package__}.optim"))
+    return dataclasses.replace(code, digest=digest(code.digest, releases)) if releases else code
 
 
 def describe_live(value: Any) -> Code:
@@ -180,7 +193,7 @@ def _users_modules(
     for depth, part in enumerate(parts):
         name = ".".join(parts[: depth + 1])
         spec = importlib.machinery.PathFinder.find_spec(part, search) if search else None
-        if spec is None or name == __package__ or name in sys.stdlib_module_names:
+        if spec is None or name == __package__ or name in _LIBRARIES:
             break
         search = list(spec.submodule_search_locations or ())
         path = spec.origin or str(Path(search[0], "__init__.py"))
@@ -240,5 +253,9 @@ def _package_digest(package: str) -> str:
 @functools.cache
 def _version(top: str) -> str:
     """Name a library's release. The harness has none: its files alone decide its results."""
-    found = [] if top == __package__ else importlib.metadata.distributions(name=top)
+    if top == __package__:
+        return ""
+    found = list(importlib.metadata.distributions(name=top)) or map(
+        importlib.metadata.distribution, importlib.metadata.packages_distributions().get(top, ())
+    )
     return next((f"{top} {release.version.partition('+')[0]}" for release in found), "")

@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     FiniteFloat,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -36,6 +37,8 @@ PROTOCOL_KEYS = (
     "tuning",
 )
 """What cells must share to be ranked together."""
+STORED = "stored"
+"""The context in which a manifest's suite is read: a later release may have added keys."""
 
 Count = Annotated[int, Field(strict=True, ge=1)]
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -46,8 +49,8 @@ class _Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
+    def _known_keys(cls, given: Any, info: ValidationInfo) -> Any:
+        for key in given if isinstance(given, Mapping) and info.context != STORED else ():
             if key not in cls.model_fields:
                 raise unknown("key", key, cls.model_fields)
         return given
@@ -128,6 +131,10 @@ class Suite(_Table):
     def searches(self) -> int:
         """The number of repeats that an evaluation seed uses."""
         return min(self.tuning.repeats, self.seeds)
+
+    def max_dim_for(self, own: int | None) -> int | None:
+        """Return an optimizer's limit under this suite. One that has none gets none."""
+        return own and (self.max_dim or own)
 
     @property
     def protocol(self) -> str:

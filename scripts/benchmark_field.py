@@ -40,7 +40,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 def sample_run(name: str, task: str) -> Run:
     entry = fields.get_entry(name)
     space = space_of(entry)
-    setting = dict(space.setting([size // 2 for size in space.shape])) | {"lr": GENTLE}
+    setting = dict(space.middle) | {"lr": GENTLE}
     setting |= {"betas": entry.defaults["betas"]} if "betas" in setting else {}
     return Run(entry, as_setting(setting), ob.get_task(task), 0, STEPS)
 

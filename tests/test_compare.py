@@ -10,7 +10,7 @@ import optimizerbench as ob
 from optimizerbench import engine
 from optimizerbench.cli import main
 from optimizerbench.comparing.stored import contestant_of
-from optimizerbench.experiment import Contestant, calls
+from optimizerbench.experiment import Contestant, calls, execute
 from optimizerbench.experiment.plan import manifest_of, plan
 from optimizerbench.results import publish
 from optimizerbench.store import Manifest
@@ -124,6 +124,7 @@ def test_only_an_edit_reruns_it(stored, computed, tmp_path):
 def test_a_member_is_looked_up_unless_it_is_changed(stored, computed):
     assert ob.compare("adam", against=stored).standings().names == ob.load(stored).standings().names
     assert not computed
+    assert ob.compare("Adam", against=stored).newcomers == ["adam"]
     changed = ob.compare("sgd", against=stored, fixed={"momentum": 0.9}, **HERE)
     assert changed.record("sgd-new", "heavy") == (0, 8, 0)
 
@@ -148,6 +149,29 @@ def test_the_field_follows_to_a_task_of_yours(stored, tmp_path):
     (tmp_path / "bowl.py").write_text("def loss(z):\n    return (z**2).mean()")
     with pytest.raises(ob.InputError, match="bowl-5 is not the task"):
         ob.compare("adam", against="out")
+
+
+def test_a_folder_given_as_out_keeps_its_ranking(stored):
+    ob.run(SUITE, "out", optimizers=["lion"], **HERE)
+    comparison = ob.compare(Empty, against=stored, out="out", **HERE)
+    assert "lion" not in comparison.standings().names
+    assert set(ob.load("out").standings().names) == {"lion", "Empty"}
+
+
+def test_a_newcomer_runs_on_the_cpu_if_the_field_did(stored, monkeypatch):
+    monkeypatch.setattr(execute, "resolve_device", lambda device: {"cpu": "cpu"}[device])
+    assert ob.compare(Empty, against=stored, jobs=0).record("Empty", "adam") == (0, 8, 0)
+
+
+def test_the_limit_on_settings_holds():
+    field = ob.run(SUITE, "field", optimizers=["sgd"], tuning={"method": "grid"}, **HERE)
+    with pytest.raises(ob.InputError, match="would try 27,000 settings"):
+        ob.compare(Empty, against=field, space={"eps": {"geomspace": [1e-9, 1, 1000]}})
+
+
+def test_the_best_setting_is_the_one_that_rank_shows(stored):
+    for row in ob.table_of(ob.load(stored), "settings").rows:
+        assert row[2] in ob.compare(row[0], against=stored, tasks=row[1]).render("csv")
 
 
 def test_flags_fix_and_tune_and_every_format_prints(stored, capsys):

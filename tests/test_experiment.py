@@ -143,9 +143,13 @@ def test_given_winners_are_not_tuned_again(tmp_path, computed):
 
 def test_a_skipped_optimizer_is_left_out(tmp_path):
     suite = read_suite(SUITE, optimizers=["sgd", "adam", "lion"])
-    *others, last = contestants_of(suite)
-    small = dataclasses.replace(last, entry=dataclasses.replace(last.entry, max_dim=5))
-    ranking = Experiment(plan(suite, [*others, small]), tmp_path, "cpu", "eager").run().ranking()
+    cells = [
+        dataclasses.replace(cell, entry=dataclasses.replace(cell.entry, max_dim=5))
+        if cell.entry.name == "lion"
+        else cell
+        for cell in plan(suite)
+    ]
+    ranking = Experiment(cells, tmp_path, "cpu", "eager").run().ranking()
     assert list(ranking["tasks"]["sphere-6"]["skipped"]) == ["lion"]
     assert sum(ranking["tasks"]["ackley-5"]["average_rank"].values()) == pytest.approx(3)
     assert set(ranking["overall"]["average_rank"]) == {"sgd", "adam"}

@@ -238,3 +238,30 @@ def test_a_folder_of_installed_packages_is_not_the_users(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "_library_folders", source._library_folders.__wrapped__)
     assert not source.is_users(str(tmp_path / "libs" / "some" / "module.py"))
     assert source.is_users(str(tmp_path / "libs-of-mine" / "module.py"))
+
+
+def test_a_new_release_of_an_imported_library_is_new_code(tmp_path, monkeypatch):
+    libraries = tmp_path / "libs"
+    (about := libraries / "helps-1.dist-info").mkdir(parents=True)
+    (about / "top_level.txt").write_text("helping")
+    (libraries / "helping.py").write_text("from torch.optim import SGD")
+    (tmp_path / "mine.py").write_text(
+        "import helping\nclass Mine(helping.SGD): pass\ndef loss(z): return (z * z).sum()"
+    )
+    monkeypatch.syspath_prepend(libraries)
+    monkeypatch.setattr(source, "_library_folders", source._library_folders.__wrapped__)
+    monkeypatch.setattr(source, "_version", source._version.__wrapped__)
+    found = []
+    for release in ("1.0", "1.0", "2.0"):
+        (about / "METADATA").write_text(f"Name: helps\nVersion: {release}")
+        path = tmp_path / "mine.py"
+        found.append((field.get_entry(f"{path}:Mine"), ob.get_task(f"{path}-4")))
+    for first, again, upgraded in zip(*found, strict=True):
+        assert first == again != upgraded
+
+
+def test_a_class_that_a_library_has_dropped_is_only_unknown(monkeypatch):
+    found = {name: cls for name, cls in catalogue._found().items() if name != "dash"}
+    monkeypatch.setattr(catalogue, "_found", lambda: found)
+    monkeypatch.delattr(pytorch_optimizer, "ApolloDQN")
+    assert catalogue.known().keys() - catalogue.known.__wrapped__().keys() == {"dash", "apollo"}

@@ -1,3 +1,5 @@
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +59,16 @@ def test_a_folder_of_format_1_is_read():
     np.testing.assert_allclose(losses, np.outer(starts, 0.04 ** np.arange(5)), rtol=1e-4)
     assert results.statuses("sphere-4", "wild") == ["diverged"] * 3
     assert results.ranking()["overall"]["average_rank"] == {"sgd": 1, "wild": 0}
+
+
+def test_keys_that_a_later_release_added_are_ignored(tmp_path):
+    original = Path(__file__).parent / "data" / "format-1"
+    shutil.copytree(original, tmp_path, dirs_exist_ok=True)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    for table in (manifest, manifest["suite"], manifest["suite"]["tuning"]):
+        table["novel"] = 1
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert load(tmp_path).ranking() == load(original).ranking()
 
 
 def test_the_format_that_is_written_is_the_fixtures(tmp_path):

@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", type=Path, help="where new runs are kept (default: the cache)")
     add("--format", choices=FORMATS, default="table")
     add("--jobs", metavar="N", type=int, help="workers (default: one a core or GPU; 0: none)")
-    add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    add("--device", default="auto", help="auto (default: as the field), cpu, cuda or cuda:N")
     add("--engine", default="auto", help="auto (default), compiled or eager")
     add("--timeout", metavar="SECONDS", type=float, help="the time limit of one run")
 

@@ -3,6 +3,10 @@
 import argparse
 
 from optimizerbench.cli.run import names
+from optimizerbench.errors import InputError
+from optimizerbench.report import FORMATS, table_of
+from optimizerbench.results import load
+from optimizerbench.store import to_json
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +18,7 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
     add = parser.add_argument
-    add("--format", choices=["table", "json", "csv", "markdown", "latex"], default="table")
+    add("--format", choices=FORMATS, default="table")
     add(
         "--table",
         metavar="NAME",
@@ -28,11 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.errors import InputError
-    from optimizerbench.report import table_of
-    from optimizerbench.results import load
-    from optimizerbench.store import to_json
-
     if args.target is not None and args.table != "success":
         raise InputError("--target applies only to --table success")
     results = load(args.results)

@@ -9,10 +9,9 @@ from optimizerbench import ranking
 from optimizerbench.comparing import tables
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.ranking import Standings
+from optimizerbench.report.plotdata import BASELINES
 from optimizerbench.results import Results
 from optimizerbench.suite import Suite
-
-_YARDSTICKS = ("sgd", "adam")
 
 
 class Comparison:
@@ -66,7 +65,7 @@ class Comparison:
     def opponents(self, optimizer: str, task: str | None = None) -> dict[str, str]:
         """Return SGD, Adam and the best of the field by their roles, where they were ranked."""
         rivals = [n for n in self.standings(task).names if n not in (optimizer, *self.newcomers)]
-        named = {name: name for name in _YARDSTICKS if name in self.standings(task).names}
+        named = {name: name for name in BASELINES if name in self.standings(task).names}
         return {n: n for n in named if n != optimizer} | ({"leader": rivals[0]} if rivals else {})
 
     def record(self, optimizer: str, other: str, task: str | None = None) -> tuple[int, int, int]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from optimizerbench import resources
 from optimizerbench.comparing.comparison import Comparison
-from optimizerbench.comparing.newcomers import is_member, newcomers_of, untuned
+from optimizerbench.comparing.newcomers import member_named, newcomers_of, untuned
 from optimizerbench.comparing.stored import contestant_of, open_field, tasks_of
 from optimizerbench.errors import InputError
 from optimizerbench.experiment import Cell, Contestant, Experiment
@@ -51,10 +51,11 @@ def compare(
     stored.check_optimizers(field or ())
     seeds = stored.history_seeds if seeds is None else seeds
     suite = read_suite(stored.suite, seeds=seeds)
-    members = [] if fixed or space else [o for o in optimizers if is_member(o, stored)]
+    named = [None if fixed or space else member_named(o, stored) for o in optimizers]
+    members = list(filter(None, named))
     with contextlib.redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
         chosen = tasks_of(stored, [tasks] if isinstance(tasks, str) else tasks)
-        others = [o for o in optimizers if o not in members]
+        others = [o for o, name in zip(optimizers, named, strict=True) if name is None]
         newcomers = newcomers_of(others, stored, fixed or {}, space or {})
     rivals = list(dict.fromkeys([*(field or stored.optimizers), *members]))
     own = [Cell(suite, task, c.entry, c.space) for task in chosen for c in newcomers]
@@ -64,10 +65,12 @@ def compare(
         for task in chosen
     }
     if cells:
-        folder = _folder(out, stored, device, engine)
-        experiment = Experiment(cells, folder, device, engine, only=True)
+        if device == "auto" and stored.manifest.device == "cpu":
+            device = "cpu"  # It rounds as the field did.
+        folder, only = _folder(out, stored, device, engine), out is None
+        experiment = Experiment(cells, folder, device, engine, only=only)
         if len(cells) > len(own) > 0:  # The field does not run for an optimizer that is broken.
-            _run(Experiment(own, folder, device, engine, only=True), newcomers, jobs, timeout)
+            _run(Experiment(own, folder, device, engine, only=only), newcomers, jobs, timeout)
         computed = _run(experiment, newcomers, jobs, timeout)
         for cell in cells:
             sources[cell.task.name][cell.entry.name] = computed

@@ -13,8 +13,10 @@ from optimizerbench.suite import read_suite
 from optimizerbench.tuning import default_rules
 
 
-def is_member(optimizer: Any, stored: Results) -> bool:
-    return isinstance(optimizer, str) and optimizer in stored.optimizers
+def member_named(optimizer: Any, stored: Results) -> str | None:
+    """Return the name under which the field holds an optimizer, if it does."""
+    spellings = (optimizer, optimizer.strip().lower()) if isinstance(optimizer, str) else ()
+    return next((name for name in spellings if name in stored.optimizers), None)
 
 
 def newcomers_of(

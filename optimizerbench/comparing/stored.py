@@ -13,7 +13,7 @@ from optimizerbench.results import Results, load
 from optimizerbench.store import Described
 from optimizerbench.store.published import shipped_suites
 from optimizerbench.suite import built_in
-from optimizerbench.task import Task, get_task
+from optimizerbench.task import Task, distinct, get_task
 from optimizerbench.tuning.space import Axis, Space
 
 
@@ -32,7 +32,7 @@ def open_field(against: str | Path | Results) -> Results:
 
 def tasks_of(stored: Results, wanted: Sequence[str] | None) -> list[Task]:
     """Return the tasks under the field's protocol. Those that it holds must be unchanged."""
-    tasks: dict[str, Task] = {}
+    tasks = []
     for name in stored.ranked_tasks() if wanted is None else wanted:
         details = stored.manifest.tasks[name].details if name in stored.tasks else {}
         name = f"{details['file']}-{details['dim']}" if "file" in details else name
@@ -42,11 +42,10 @@ def tasks_of(stored: Results, wanted: Sequence[str] | None) -> list[Task]:
                 f"{task.name} is not the task that {stored.folder} was run on: its file, box or "
                 "start points differ; run the field again"
             )
-        if tasks.setdefault(task.name, task) != task:
-            raise InputError(f"two tasks are named {task.name!r}; rename one of their files")
+        tasks.append(task)
     if not tasks:
         raise InputError(f"there is no task to compare on in {stored.folder}")
-    return list(tasks.values())
+    return distinct(tasks)
 
 
 def contestant_of(stored: Results, name: str) -> Contestant:
@@ -57,7 +56,7 @@ def contestant_of(stored: Results, name: str) -> Contestant:
         objects = {k: v for k, v in entry.fixed if isinstance(v, Code | SameAs)}
         fixed = described.details["fixed"]
         fixed = fixed | {k: v for k, v in objects.items() if isinstance(fixed.get(k), str)}
-        max_dim = entry.max_dim and (stored.suite.max_dim or entry.max_dim)
+        max_dim = stored.suite.max_dim_for(entry.max_dim)
         entry = dataclasses.replace(entry, name=name, fixed=as_setting(fixed), max_dim=max_dim)
         if digest(entry, space) == described.id:
             return Contestant(entry, space)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from optimizerbench.records import as_setting
 from optimizerbench.report import Cell, Number, Table, captions
+from optimizerbench.report.tables import best_setting
 from optimizerbench.results import flags
 
 if TYPE_CHECKING:
@@ -110,9 +111,9 @@ def _places(comparison: "Comparison") -> Table:
 
 
 def _best(comparison: "Comparison", name: str, task: str) -> str:
-    winners = comparison.sources[task][name].winners(task, name)[: comparison.suite.searches]
-    ((setting, count),) = collections.Counter(winners).most_common(1)
-    share = f" (in {count} of {len(winners)} searches)" if len(winners) > 1 else ""
+    searches = comparison.sources[task][name].searches(task, name)[: comparison.suite.searches]
+    setting, count = best_setting(searches)
+    share = f" (in {count} of {len(searches)} searches)" if len(searches) > 1 else ""
     return captions.setting(setting) + share
 
 

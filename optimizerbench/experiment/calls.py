@@ -9,7 +9,6 @@ from optimizerbench.errors import InputError
 from optimizerbench.records import Code, EngineName, Result, Run
 
 PRELOAD = (__name__,)
-_TRUSTED = ("torch", "pytorch_optimizer", "optimizerbench")
 
 
 def codes(run: Run) -> list[Code]:
@@ -23,7 +22,8 @@ def is_shipped(run: Run) -> bool:
     return all(
         all(path.startswith(tasks) for path, _ in code.modules.values())
         if code.modules
-        else code.live is None and code.origin.replace(":", ".").partition(".")[0] in _TRUSTED
+        else code.live is None
+        and code.origin.replace(":", ".").partition(".")[0] in source.SHIPPED_PACKAGES
         for code in codes(run)
     )
 

@@ -66,7 +66,7 @@ def _contestant(listing: Listing, suite: Suite, worker: Worker) -> Contestant:
         known,
         name=listing.name or known.name,
         fixed=as_setting(kept | listing.fixed),
-        max_dim=known.max_dim and (suite.max_dim or known.max_dim),
+        max_dim=suite.max_dim_for(known.max_dim),
     )
     contestant = Contestant(entry, space_of(entry, suite.space, listing.space))
     if listing.fixed or listing.space or suite.space:

@@ -11,11 +11,11 @@ from typing import Any
 
 from optimizerbench import field, resources
 from optimizerbench.errors import InputError
-from optimizerbench.experiment.contestants import Contestant, contestants_of
+from optimizerbench.experiment.contestants import contestants_of
 from optimizerbench.records import PROTOCOL_VERSION, Code, Entry, Run, SameAs, Setting, Task, digest
 from optimizerbench.store import Described, Manifest, Search
 from optimizerbench.suite import PROTOCOL_KEYS, Suite
-from optimizerbench.task import get_task
+from optimizerbench.task import distinct, get_task
 from optimizerbench.tuning import Space, settings_offered
 
 LIBRARIES = ("optimizerbench", "torch", "pytorch-optimizer", "numpy", "optuna")
@@ -34,6 +34,13 @@ class Cell:
     searches: Sequence[Search] = ()
     """The first repeats' outcomes, where they are known already. Those are not tuned again."""
 
+    def __post_init__(self) -> None:
+        if self.offered > MAX_SETTINGS:
+            raise InputError(
+                f"a search of {self.entry.name} would try {self.offered:,} settings, and the limit "
+                f"is {MAX_SETTINGS:,}; use a smaller space, or `random` with a smaller budget"
+            )
+
     def run(self, setting: Setting, seed: int) -> Run:
         suite = self.suite
         return Run(self.entry, setting, self.task, seed, suite.steps, suite.dtype, suite.measure)
@@ -41,7 +48,7 @@ class Cell:
     @property
     def sample(self) -> Run:
         """A run that stands for all of them: the middle of the grid."""
-        return self.run(self.space.setting([size // 2 for size in self.space.shape]), 0)
+        return self.run(self.space.middle, 0)
 
     @property
     def key(self) -> str:
@@ -63,28 +70,12 @@ class Cell:
         return searches * self.offered * self.suite.tuning.seeds + self.suite.seeds
 
 
-def plan(suite: Suite, contestants: Sequence[Contestant] | None = None) -> list[Cell]:
-    """Return the cells of a suite's optimizers, or of others under the same protocol."""
+def plan(suite: Suite) -> list[Cell]:
+    """Return a cell for each of a suite's tasks and optimizers."""
     with contextlib.redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
-        tasks = _tasks(suite)
-        contestants = contestants_of(suite) if contestants is None else contestants
-    cells = [Cell(suite, task, c.entry, c.space) for task in tasks for c in contestants]
-    for cell in cells:
-        if cell.offered > MAX_SETTINGS:
-            raise InputError(
-                f"a search of {cell.entry.name} would try {cell.offered:,} settings, and the limit "
-                f"is {MAX_SETTINGS:,}; use a smaller space, or `random` with a smaller budget"
-            )
-    return cells
-
-
-def _tasks(suite: Suite) -> list[Task]:
-    tasks: dict[str, Task] = {}
-    for name in suite.tasks:
-        task = get_task(name, suite.box, suite.offset, suite.base)
-        if tasks.setdefault(task.name, task) != task:
-            raise InputError(f"two tasks are named {task.name!r}; rename one of their files")
-    return list(tasks.values())
+        tasks = distinct(get_task(n, suite.box, suite.offset, suite.base) for n in suite.tasks)
+        contestants = contestants_of(suite)
+    return [Cell(suite, task, c.entry, c.space) for task in tasks for c in contestants]
 
 
 def manifest_of(cells: Sequence[Cell], device: str, earlier: Manifest | None) -> Manifest:

@@ -19,7 +19,10 @@ def known() -> dict[str, dict[str, Any]]:
     """Return every name with its table: the `target`, and any quirks."""
     found = {name: {"target": f"{c.__module__}:{c.__name__}"} for name, c in _found().items()}
     quirks = _config("optimizers")
-    return {name: found.get(name, {}) | quirks.get(name, {}) for name in sorted(found | quirks)}
+    # Another release of a library may lack a class that has a table.
+    own = {name: _exists(table["target"]) for name, table in quirks.items() if "target" in table}
+    names = sorted(name for name in found | own if own.get(name, True))
+    return {name: found.get(name, {}) | quirks.get(name, {}) for name in names}
 
 
 def fields() -> dict[str, list[str]]:
@@ -39,6 +42,11 @@ def inherited(make: Any) -> dict[str, Any] | None:
             ):
                 return table
     return None
+
+
+def _exists(target: str) -> bool:
+    module, _, name = target.partition(":")
+    return hasattr(resolve_name(module), name)
 
 
 def _found() -> dict[str, type]:

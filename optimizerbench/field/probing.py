@@ -13,11 +13,10 @@ from optimizerbench import engine, source
 from optimizerbench.records import Entry, Protocol, Result, Run, Setting
 from optimizerbench.task import get_task
 
-_TASKS = ("sphere-16", "matrix-quadratic-16")
+TRIAL_TASKS = ("sphere-16", "matrix-quadratic-16")
 _STEPS = 24  # enough to reach a Hessian that is refreshed only now and then
 _MODULE_NAMES = ("model", "module", "net", "network")
 _MISSED_CLOSURE = ("closure", "'NoneType' object is not callable")
-_KNOWN_PACKAGES = ("torch", "pytorch_optimizer", "optimizerbench")
 _UNUSUAL_WORDS = ("autograd", "backward", "use_muon")
 _ASK_TELL = Protocol("ask-tell", "none")
 
@@ -67,7 +66,7 @@ def probe(entry: Entry, protocols: Sequence[Protocol], setting: Setting) -> Prot
         message = trial(*pair).message
         return bool(message), any(hint in message.partition(" (/")[0] for hint in _MISSED_CLOSURE)
 
-    pairs = list(itertools.product(_TASKS, protocols))
+    pairs = list(itertools.product(TRIAL_TASKS, protocols))
     for task, protocol in pairs:
         result = trial(task, protocol)
         if not result.message and (result.history != result.history[0]).any():
@@ -95,4 +94,4 @@ def _takes(make: Any) -> Any:
 
 
 def _is_known(method: Any) -> bool:
-    return inspect.unwrap(method).__module__.partition(".")[0] in _KNOWN_PACKAGES
+    return inspect.unwrap(method).__module__.partition(".")[0] in source.SHIPPED_PACKAGES

@@ -39,8 +39,7 @@ def get_entry(
     first, *others = protocols = probing.candidates(entry, protocol)
     if not others:
         return dataclasses.replace(entry, protocol=first)
-    grid = space_of(entry, own=space)
-    setting = as_setting(dict(grid.setting([size // 2 for size in grid.shape])) | dict(fixed or {}))
+    setting = as_setting(dict(space_of(entry, own=space).middle) | dict(fixed or {}))
     trial = functools.partial(probing.probe, entry, protocols, setting)
     found = isolate(trial) if isolate and entry.code.live is None else trial()
     return dataclasses.replace(entry, protocol=found or first)
@@ -58,7 +57,8 @@ def _known_entry(typed: str) -> Entry:
 
 def _named_code(optimizer: Any, base: Path) -> tuple[str, Code]:
     if isinstance(optimizer, str):
-        return optimizer.strip().rpartition(":")[2], source.describe(optimizer.strip(), base)
+        code = source.with_libraries(source.describe(optimizer.strip(), base))
+        return optimizer.strip().rpartition(":")[2], code
     if not callable(optimizer):
         raise InputError(f"give an optimizer's class or its name, not a {type(optimizer).__name__}")
     name = getattr(getattr(optimizer, "func", optimizer), "__name__", type(optimizer).__name__)

@@ -8,6 +8,7 @@ import torch
 
 from optimizerbench import engine, field
 from optimizerbench.errors import InputError
+from optimizerbench.field.probing import TRIAL_TASKS
 from optimizerbench.health import twins
 from optimizerbench.health.subject import Subject
 from optimizerbench.health.walks import Walk, centred, walk
@@ -17,7 +18,6 @@ from optimizerbench.task import Instance, get_task
 Verdict = Literal["ok", "note", "fault"]
 Answer = tuple[Verdict, str]
 
-_TASKS = ("sphere-16", "matrix-quadratic-16")
 _FEW_UPDATES, _UPDATES, _MANY_UPDATES, _SEEDS = 10, 100, 1000, 8
 _DESCENT = 0.9  # the share of the first loss that counts as having descended
 _VISIBLE = 1e-4  # a relative change well above float32's rounding
@@ -30,7 +30,7 @@ class Examination:
         self._entry, self._subject = entry, Subject.of(entry)
         field.check_required(entry, self._subject.at(None))
         reasons = []
-        for name in _TASKS:
+        for name in TRIAL_TASKS:
             self._task = get_task(name, offset="vector")
             self._problem = self._task.instance()
             if reason := field.why_skipped(entry, self._task):

@@ -23,8 +23,7 @@ class Subject:
         space = space_of(entry)
         values = {axis.keyword: axis.values for axis in space.axes}
         knob = next((k for k in (*STEP_SIZES, "max_lr", "sigma") if k in values), "")
-        middle = space.setting([size // 2 for size in space.shape])
-        rest = {k: v for k, v in middle if k != knob and entry.defaults.get(k) is None}
+        rest = {k: v for k, v in space.middle if k != knob and entry.defaults.get(k) is None}
         return cls(entry, knob, values.get(knob, (None,)), rest)
 
     def at(self, size: float | None) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def survey(names: Sequence[str]) -> Iterator[list[Cell]]:
     for entry in tqdm(entries, "recording", disable=None, leave=False):
         space, skipped = space_of(entry), field.why_skipped(entry, get_task("sphere-10k"))
         task = get_task("matrix-quadratic-16" if entry.matrices_only else "sphere-16")
-        run = Run(entry, space.setting([size // 2 for size in space.shape]), task, seed=0)
+        run = Run(entry, space.middle, task, seed=0)
         eager = "" if entry.skip else why_eager(digest(run, recorder), run)
         yield [
             entry.name,

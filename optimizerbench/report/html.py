@@ -119,7 +119,7 @@ def _task(results: Results, task: str) -> dict[str, Any]:
     success = tables.success_cells(names, results.evaluations_to(task, views.DEFAULT_TARGET))
     cells = []
     for name, quantiles in zip(names, curves, strict=True):
-        setting, wins = tables.best_setting(results, task, name)
+        setting, wins = tables.best_setting(results.searches(task, name))
         keyword, values, losses = plotdata.sensitivity(results, task, name)
         cells.append(
             {

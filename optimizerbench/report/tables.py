@@ -16,6 +16,7 @@ from optimizerbench.report.plotdata import BASELINES
 from optimizerbench.report.table import Cell, Number, Table
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
+from optimizerbench.store import Search
 
 Success = tuple[Number, Number | None]
 """The share of seeds that reach a target, and the evaluations that it took them."""
@@ -111,11 +112,11 @@ def _title(what: str, results: Results, query: Query, standings: Standings) -> s
     return f"{what}{view}, higher is better (seeds: {seeds}, steps: {steps})"
 
 
-def best_setting(results: Results, task: str, name: str) -> tuple[Setting, int]:
+def best_setting(searches: Sequence[Search]) -> tuple[Setting, int]:
     """Return the setting that won most searches, and how many. A tie goes to the lower loss."""
-    wins = Counter(results.winners(task, name))
+    wins = Counter(as_setting(search.winner) for search in searches)
     scores: dict[Setting, list[float]] = {}
-    for search in results.searches(task, name):
+    for search in searches:
         for trial in search.trials:
             if trial.setting == search.winner:
                 scores.setdefault(as_setting(trial.setting), []).append(trial.mean_log_loss)
@@ -127,7 +128,7 @@ def _settings(results: Results, query: Query) -> Table:
     rows: list[list[Cell]] = []
     flags = {task: results.flags(task) for task in results.tasks}
     for name, task in _cells(results, query):
-        setting, wins = best_setting(results, task, name)
+        setting, wins = best_setting(results.searches(task, name))
         tried, edge = results.cell(task, name).settings_tried, flags[task].get(name, {}).get("edge")
         rows.append([name, task, captions.setting(setting), wins, tried, edge or ""])
     header = ["optimizer", "task", "best setting", "searches won", "settings", "edge"]

@@ -15,7 +15,7 @@ from optimizerbench.records import Setting, as_setting
 from optimizerbench.results import flags, frames, views
 from optimizerbench.results.views import By, Measure
 from optimizerbench.store import CellRecord, Manifest, Pair, Runs, Search, Store
-from optimizerbench.suite import Suite
+from optimizerbench.suite import STORED, Suite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,7 @@ class Results:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
         self.manifest = self._read_manifest()
-        self.suite = Suite.model_validate(self.manifest.suite)
+        self.suite = Suite.model_validate(self.manifest.suite, context=STORED)
         self.tasks = list(self.manifest.tasks)
         self.optimizers = list(self.manifest.optimizers)
         self._records = functools.cache(self._read_records)

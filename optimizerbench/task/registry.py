@@ -1,6 +1,7 @@
 """From the names that users type to tasks. Shipped files and a user's are loaded alike."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,9 +67,19 @@ def get_task(
     return task
 
 
+def distinct(tasks: Iterable[Task]) -> list[Task]:
+    """Keep each task once, and refuse two that share a name."""
+    named: dict[str, Task] = {}
+    for task in tasks:
+        if named.setdefault(task.name, task) != task:
+            raise InputError(f"two tasks are named {task.name!r}; rename one of their files")
+    return list(named.values())
+
+
 def _function(name: str, base: Path) -> tuple[str, records.Code]:
     if name.endswith(".py"):
-        return Path(name).stem, source.describe(name, base)
+        # Any release of torch computes the same loss, so a stored field outlives an upgrade.
+        return Path(name).stem, source.with_libraries(source.describe(name, base), but=["torch"])
     shipped = functions()
     if name.lower() not in shipped:
         raise unknown("function", name, shipped)

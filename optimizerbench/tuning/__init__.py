@@ -1,10 +1,9 @@
 """Which settings to try."""
 
-from optimizerbench.tuning.search import Proposals, propose, settings_offered
+from optimizerbench.tuning.search import propose, settings_offered
 from optimizerbench.tuning.space import Space, default_rules, is_value, space_of
 
 __all__ = [
-    "Proposals",
     "Space",
     "default_rules",
     "is_value",

@@ -46,6 +46,10 @@ class Space:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def middle(self) -> Setting:
+        return self.setting([size // 2 for size in self.shape])
+
     def setting(self, point: Sequence[int]) -> Setting:
         keywords: dict[str, Any] = {}
         for axis, index in zip(self.axes, point, strict=True):

@@ -124,3 +124,11 @@ def test_without_a_compiler_auto_says_so_once(monkeypatch, caplog):
     assert len(caplog.records) == 1
     with pytest.raises(ob.InputError, match=r"no C\+\+ compiler"):
         engine.choose_engine("compiled", adam_runs()[0], 1, "cpu")
+
+
+def test_a_torch_with_another_inductor_runs_eagerly(monkeypatch):
+    monkeypatch.setitem(inductor._OPTIONS, "no_such_option", True)
+    monkeypatch.setattr(inductor, "_other_inductor", inductor._other_inductor.__wrapped__)
+    run = Run(field.get_entry("sgd"), (), ob.get_task("sphere-10k"), 0)
+    name, reason = engine.choose_engine("auto", run, 100, "cpu")
+    assert (name, "does not fit torch" in reason) == ("eager", True)

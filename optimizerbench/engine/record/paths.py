@@ -20,7 +20,8 @@ from optimizerbench.engine.record.graph import Graph, Spec
 from optimizerbench.engine.record.host import HostCode
 from optimizerbench.engine.record.scalars import Scalar, Untraceable, caller
 from optimizerbench.engine.record.shadows import shadowed
-from optimizerbench.engine.record.snapshot import Snapshot, Surroundings
+from optimizerbench.engine.record.snapshot import Snapshot
+from optimizerbench.engine.record.surroundings import Surroundings
 from optimizerbench.engine.record.tensors import Tracker, untracked
 
 aten = torch.ops.aten

@@ -16,7 +16,8 @@ from optimizerbench.engine.record.graph import Graph, Spec
 from optimizerbench.engine.record.host import HostCode
 from optimizerbench.engine.record.paths import Fork, Outcome, Path, Recording, Tree, explore, leaves
 from optimizerbench.engine.record.scalars import Scalar, Untraceable
-from optimizerbench.engine.record.snapshot import Snapshot, Surroundings
+from optimizerbench.engine.record.snapshot import Snapshot
+from optimizerbench.engine.record.surroundings import Surroundings
 from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
 from optimizerbench.records import Run, Setting
 from optimizerbench.task import Instance, instance

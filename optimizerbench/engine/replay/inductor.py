@@ -53,7 +53,16 @@ def missing_compiler(device: str) -> str:
     if not shutil.which(compiler := os.environ.get(variable, default)):
         return f"there is no {language} compiler ({compiler})"
     headers = Path(sysconfig.get_path("include"), "Python.h")
-    return "" if headers.exists() else "the compiler lacks Python's headers"
+    return _other_inductor() if headers.exists() else "the compiler lacks Python's headers"
+
+
+@functools.cache
+def _other_inductor() -> str:
+    try:
+        with _configured():
+            return ""
+    except (AttributeError, ImportError) as error:
+        return f"the compiled engine does not fit torch {torch.__version__} ({error})"
 
 
 _loaded: dict[str, kernels.Kernel] = {}
