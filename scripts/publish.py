@@ -11,6 +11,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import findings
+from study import RESULTS
+
 import optimizerbench as ob
 from optimizerbench.report import table_of
 from optimizerbench.results import Results, publish
@@ -18,7 +21,6 @@ from optimizerbench.results.published import HISTORY_SEEDS
 from optimizerbench.store import to_json
 from optimizerbench.store.published import INDEX, Provenance
 
-ROOT = Path(__file__).resolve().parent.parent
 MOST_BYTES = 32_000_000
 _SUFFIXES = {"markdown": "md", "csv": "csv", "latex": "tex"}
 _TABLES = ("ranks", "settings", "success", "views", "agreement", "flags")
@@ -39,7 +41,7 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
 
 
 def _publish_suite(args: argparse.Namespace) -> None:
-    head = ["git", "-C", str(ROOT), "rev-parse", "HEAD"]
+    head = ["git", "-C", str(RESULTS), "rev-parse", "HEAD"]
     commit = args.commit or subprocess.check_output(head, text=True).strip()
     about = Provenance(command=args.command, commit=commit, hardware=args.hardware, time=args.time)
     out = args.root / "published" / args.name
@@ -65,6 +67,9 @@ def _write_tables(args: argparse.Namespace) -> None:
         print(folder)
         if not args.no_figures:
             print(write_figures(results, args.root / "figures" / suite)[0].parent)
+    for page, text in findings.pages() if args.root == RESULTS else ():
+        page.write_text(text, "utf-8", newline="\n")
+        print(page)
 
 
 def _write_animation(args: argparse.Namespace) -> None:
@@ -73,7 +78,7 @@ def _write_animation(args: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--root", type=Path, default=ROOT / "results", help="default: results/")
+    parser.add_argument("--root", type=Path, default=RESULTS, help="default: results/")
     commands = parser.add_subparsers(required=True)
     suite = commands.add_parser("suite", help="write published/NAME from a finished folder")
     suite.add_argument("folder", metavar="DIR")

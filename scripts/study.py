@@ -7,7 +7,7 @@ The same command resumes. `python scripts/publish.py tables` then rewrites the f
 
 import argparse
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,24 +49,23 @@ _SMALL = {
     "grid": {"tasks": ["ackley-10k"], "seeds": 10, "tuning": {"seeds": 1}},
 }
 _CHANGES = {
-    "": ("none", {}),
-    "-tie-0": ("tolerance 0", {"tie_tolerance": 0}),
-    "-tie-0.001": ("tolerance 0.001", {"tie_tolerance": 1e-3}),
-    "-box-2": ("box ±2", {"box": (-2, 2)}),
-    "-box-32": ("box ±32.768", {"box": (-32.768, 32.768)}),
-    "-vector": ("vector offset", {"offset": "vector"}),
+    "box-2": ("box ±2", {"box": (-2, 2)}),
+    "box-32": ("box ±32.768", {"box": (-32.768, 32.768)}),
+    "vector": ("vector offset", {"offset": "vector"}),
 }
-
-
-def _variant(suite: str, change: str, keys: Mapping[str, Any]) -> Variant:
-    """A change that keeps the runs of `paper` costs little, so it gets all of them."""
-    keeps_runs = suite == "paper" and keys.keys() <= {"tie_tolerance"}
-    return Variant(change, suite, {**(_WHOLE if keeps_runs else _SMALL[suite]), **keys})
-
-
 VARIANTS = {
-    f"{suite}{suffix}": _variant(suite, *change)
-    for (suffix, change), suite in itertools.product(_CHANGES.items(), _SMALL)
+    "paper": Variant("none", "paper", _WHOLE),
+    **{
+        f"paper-tie-{tie:g}": Variant(
+            f"tolerance {tie:g}", "paper", _WHOLE | {"tie_tolerance": tie}
+        )
+        for tie in (0, 1e-3)
+    },
+    "grid": Variant("none", "grid", _SMALL["grid"]),
+    **{
+        f"{suite}-{name}": Variant(change, suite, _SMALL[suite] | keys)
+        for (name, (change, keys)), suite in itertools.product(_CHANGES.items(), _SMALL)
+    },
 }
 
 
@@ -101,10 +100,10 @@ def vary(variant: Variant, out: Path, jobs: int | None) -> Rows:
 
 
 def engines(out: Path, jobs: int | None) -> Rows:
-    """Rank some published runs at 10k, and the same settings and seeds run eagerly."""
+    """Rank published runs of a smooth task and a chaotic one, and the same settings and seeds run eagerly."""
     published = ob.load(RESULTS / "published" / "paper")
     suite = read_suite(published.suite, seeds=_EAGER_SEEDS)
-    tasks = tasks_of(published, [task for task in published.tasks if task.endswith("-10k")])
+    tasks = tasks_of(published, ["sphere-10k", "rastrigin-10k"])
     members = {name: contestant_of(published, name) for name in published.optimizers}
     cells = [
         Cell(suite, task, member.entry, member.space, published.searches(task.name, name))

@@ -213,8 +213,8 @@ def test_bad_input_is_a_short_message(stored, capsys, tmp_path, arguments, texts
 
 
 def test_a_field_must_exist_and_is_never_written_to_or_mixed(stored, monkeypatch):
-    with pytest.raises(ob.InputError, match="'transfer' is not published"):
-        ob.compare(Empty, against="transfer")
+    with pytest.raises(ob.InputError, match="'quick' is not published"):
+        ob.compare(Empty, against="quick")
     with pytest.raises(ob.InputError, match="only reads"):
         ob.compare(Empty, against=stored, out=stored)
     monkeypatch.setattr("optimizerbench.comparing.stored.PROTOCOL_VERSION", -1)

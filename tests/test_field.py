@@ -36,9 +36,9 @@ def test_every_optimizer_runs_or_says_why_not_and_its_knob_turns():
             completed += [name] * bool(np.isfinite(a).all())
             inert |= {name} if np.array_equal(a, b) else set()
     assert len(completed) >= 135
-    # The `all` suite gives the first two their real knobs. The others never move a lone vector,
-    # or start with a step that float32 cannot see.
-    assert inert <= {"a2grad", "adafactor", "lorarite", "sara", *SLOW}
+    # The `all` suite gives the first two their real knobs. The others start with a step that
+    # float32 cannot see.
+    assert inert <= {"a2grad", "adafactor", *SLOW}
 
 
 SLOW = {"dadaptadagrad", "dadaptadam", "dadaptadan", "dadaptlion", "dadaptsgd", "prodigy", "trac"}

@@ -102,7 +102,7 @@ def test_an_unknown_name_lists_the_suites(root, monkeypatch):
 
 def test_the_tables_in_results_follow_from_the_published_data(root):
     assert script.main([f"--root={root}", "tables", "--no-figures"]) == 0
-    for results in (root, script.ROOT / "results"):
+    for results in (root, script.RESULTS):
         stored = {path: path.read_text("utf-8") for path in results.glob("tables/*/*")}
         assert stored == {
             results / "tables" / suite / name: text
