@@ -100,7 +100,7 @@ def vary(variant: Variant, out: Path, jobs: int | None) -> Rows:
 
 
 def engines(out: Path, jobs: int | None) -> Rows:
-    """Rank published runs of a smooth task and a chaotic one, and the same settings and seeds run eagerly."""
+    """Rank published runs of a smooth task and a chaotic one, and the same runs made eagerly."""
     published = ob.load(RESULTS / "published" / "paper")
     suite = read_suite(published.suite, seeds=_EAGER_SEEDS)
     tasks = tasks_of(published, ["sphere-10k", "rastrigin-10k"])
