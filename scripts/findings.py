@@ -18,6 +18,7 @@ from optimizerbench.report import Cell, Number, Table
 from optimizerbench.report.tables import settings_tried
 from optimizerbench.results import Published, Results
 from optimizerbench.results.views import Measure
+from optimizerbench.store.published import shipped_suites
 
 _PAGES = ("README.md", "docs/findings.md", "results/README.md")
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.S)
@@ -52,9 +53,8 @@ def _rank(standings: Standings, name: str) -> Number:
     return Number(standings.average_rank[name], ".1f", standings.margin[name])
 
 
-def _agreement(a: Mapping[str, float], b: Mapping[str, float]) -> Number:
-    names = sorted(set(a.keys()) & set(b.keys()))
-    return Number(statistics.agreement(*(np.array([r[n] for n in names]) for r in (a, b))))
+def _agreement(a: Mapping[str, float], b: Mapping[str, float], spec: str = ".2f") -> Number:
+    return Number(statistics.named_agreement(dict(a), dict(b)), spec)
 
 
 def _among(results: Results, names: Sequence[str]) -> Standings:
@@ -87,7 +87,7 @@ def _suites() -> Table:
 def _provenance() -> Table:
     rows: list[list[Cell]] = []
     machines: dict[str, list[str]] = {}
-    for folder in sorted((RESULTS / "published").iterdir()):
+    for folder in shipped_suites().values():
         results = Published(folder)
         about, versions = results.provenance, results.manifest.versions
         rows.append([folder.name, about.command, about.commit[:7], about.time])
@@ -179,7 +179,7 @@ def _engines() -> Table:
     for scope, both in (scopes | {"overall": ranks.groupby("optimizer").mean()}).items():
         moves = (both.eager - both.compiled).abs()
         most = f"{moves.max():.1f} ({moves.idxmax()})"
-        rho = Number(_agreement(both.eager, both.compiled).value, ".3f")
+        rho = _agreement(both.eager, both.compiled, ".3f")
         rows.append([scope, Number(moves.median()), Number(moves.mean()), most, rho])
     header = ["task", "median", "mean", "largest", "ρ"]
     return Table("Change in average rank, on a scale from 0 to 61:", header, rows)

@@ -3,6 +3,8 @@
 Seeds that share a search share its luck, so with several searches the sample is their means.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 LEVEL = 0.05
@@ -78,6 +80,12 @@ def agreement(a: np.ndarray, b: np.ndarray) -> float:
     from scipy.stats import spearmanr
 
     return float(spearmanr(a, b).statistic) if min(len(set(a)), len(set(b))) > 1 else np.nan
+
+
+def named_agreement(a: Mapping[str, float], b: Mapping[str, float]) -> float:
+    """Return the `agreement` of two rankings by name, over the names that both have."""
+    shared = [name for name in a if name in b]
+    return agreement(*(np.array([ranks[name] for name in shared]) for ranks in (a, b)))
 
 
 def _sample(ranks: np.ndarray, repeats: int) -> np.ndarray:

@@ -218,8 +218,7 @@ def _agreement(results: Results, query: Query) -> Table:
     each = {task: query.standings(results, task).average_rank for task in results.ranked_tasks()}
 
     def cell(a: dict[str, float], b: dict[str, float]) -> Cell:
-        shared = [name for name in a if name in b]
-        rho = statistics.agreement(*(np.array([r[name] for name in shared]) for r in (a, b)))
+        rho = statistics.named_agreement(a, b)
         return None if np.isnan(rho) else Number(round(rho, 6))
 
     rows = [[task, *(cell(a, b) for b in each.values())] for task, a in each.items()]
