@@ -5,7 +5,7 @@ A page holds each one between `<!-- table: NAME -->` and `<!-- end -->`.
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -55,10 +55,6 @@ def _rank(standings: Standings, name: str) -> Number:
 
 def _agreement(a: Mapping[str, float], b: Mapping[str, float], spec: str = ".2f") -> Number:
     return Number(statistics.named_agreement(dict(a), dict(b)), spec)
-
-
-def _among(results: Results, names: Sequence[str]) -> Standings:
-    return Standings(names, [results.beats(task, names) for task in results.tasks])
 
 
 def _leaders() -> Table:
@@ -149,7 +145,7 @@ def _duels() -> Table:
 
 def _transfer() -> Table:
     results = _suite("transfer")
-    before = _among(_suite("all"), results.optimizers)
+    before = _suite("all").standings(among=results.optimizers)
     each = {task: results.standings(task) for task in results.tasks}
     rows: list[list[Cell]] = [
         [name, *(standings.place.get(name) for standings in (before, *each.values()))]

@@ -67,7 +67,7 @@ def _write_tables(args: argparse.Namespace) -> None:
         print(folder)
         if not args.no_figures:
             print(write_figures(results, args.root / "figures" / suite)[0].parent)
-    for page, text in findings.pages() if args.root == RESULTS else ():
+    for page, text in findings.pages() if args.root.resolve() == RESULTS else ():
         page.write_text(text, "utf-8", newline="\n")
         print(page)
 

@@ -112,6 +112,17 @@ def test_the_tables_in_results_follow_from_the_published_data(root):
         assert sum(p.stat().st_size for p in results.glob("published/*/*")) <= script.MOST_BYTES
 
 
+def test_the_manual_is_rewritten_however_the_root_is_spelled(tmp_path, monkeypatch):
+    page = tmp_path / "README.md"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(script, "RESULTS", tmp_path.resolve() / "results")
+    monkeypatch.setattr(script.findings, "pages", lambda: [(page, "new")])
+    assert script.main(["--root=elsewhere", "tables"]) == 0
+    assert not page.exists()
+    assert script.main(["--root=results", "tables"]) == 0
+    assert page.read_text() == "new"
+
+
 def test_publishing_again_gives_the_same_bytes(folder, published, tmp_path):
     for seeds in (1, 4):
         publish(folder, tmp_path, PROVENANCE, seeds)

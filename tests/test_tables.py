@@ -52,6 +52,16 @@ def test_views_by_hand(results, view, expected):
     assert [ranks[name] for name in ("steady", "late", "sgd", "adam")] == expected
 
 
+def test_some_optimizers_are_ranked_as_the_whole_field(results):
+    assert results.standings(among=["sgd", "steady", "adam", "sgd"]).average_rank == {
+        "steady": 2,
+        "adam": 1,
+        "sgd": 0,
+    }
+    with pytest.raises(ob.InputError, match=r"on b-2.*late"):
+        results.standings(among=["late", "adam"])
+
+
 def test_overall_ranks_again_without_the_skipped(results):
     table = {row["optimizer"]: row for row in rows(results, "ranks")}
     assert [table["steady"][key] for key in ("#", "overall", "a-2", "b-2")] == [1, 3, 4, 3]

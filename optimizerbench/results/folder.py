@@ -165,13 +165,18 @@ class Results:
         return won[:, kept][:, :, kept]
 
     def standings(
-        self, task: str | None = None, by: By | None = None, after: int | None = None
+        self,
+        task: str | None = None,
+        by: By | None = None,
+        after: int | None = None,
+        among: Sequence[str] | None = None,
     ) -> Standings:
-        """Rank one task, or by default all of them among the optimizers that ran every one."""
+        """Rank one task, or by default all, `among` the optimizers that ran every one."""
         self.view(by, after)
         tasks = self.ranked_tasks() if task is None else [task]
         fields = [set(self.ranked(task)) for task in tasks]
-        names = [n for n in self.optimizers if fields and all(n in field for field in fields)]
+        finished = [n for n in self.optimizers if fields and all(n in field for field in fields)]
+        names = finished if among is None else list(dict.fromkeys(among))
         won = [self.beats(task, names, by, after) for task in tasks if names]
         return Standings(names, won, self.suite.searches)
 
