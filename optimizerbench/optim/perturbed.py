@@ -26,6 +26,8 @@ class PerturbedOptimizer(torch.optim.Optimizer):
     uses_gradients: ClassVar[bool]
     checked: ClassVar[tuple[str, ...]] = ("sigma", "update_period", "antithetic", "seed")
     _constructing = False
+    _set_aside: list[Tensor] | None = None
+    """The perturbed point, while the model is held at its master weights."""
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         # No weight is touched until every group has been accepted.
@@ -34,8 +36,12 @@ class PerturbedOptimizer(torch.optim.Optimizer):
         self._constructing = False
         self._start(self.param_groups)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_set_aside": self._set_aside}
+
     def add_param_group(self, param_group: Group) -> None:
         """Add a group and perturb it; its first update starts with the next evaluation."""
+        self._require_noise("add_param_group")
         settings = {**self.defaults, **param_group}
         check({name: settings[name] for name in self.checked})
         period = int(settings["update_period"])
@@ -44,12 +50,16 @@ class PerturbedOptimizer(torch.optim.Optimizer):
         if period < 2 and self._compares_losses(settings):
             raise ValueError("update_period must be 2 or more, since losses are ranked")
         super().add_param_group(param_group)
+        for name in ("update_period", "seed"):
+            if not isinstance(param_group[name], int):
+                param_group[name] = int(param_group[name])
         param_group.update(stream=len(self.param_groups) - 1, evaluations=0, losses=(0.0,) * period)
         if not self._constructing:
             self._start([param_group])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take in one evaluation and move to the next point; every k-th call is an update."""
+        self._require_noise("step")
         with torch.enable_grad():
             loss = None if closure is None else closure()
         with torch.no_grad():
@@ -67,19 +77,21 @@ class PerturbedOptimizer(torch.optim.Optimizer):
     def master_parameters(self) -> list[Tensor]:
         """Return the unperturbed weights as new tensors, in parameter order."""
         masters = {}
-        for group in self.param_groups:
+        for group in () if self._set_aside else self.param_groups:
             masters.update({p: master.to(p.dtype) for p, master in self._masters(group)})
         return [masters[p] if p in masters else p.clone() for p in self._parameters()]
 
     @contextmanager
     def master_weights(self) -> Iterator[None]:
         """Hold the model at its master weights, to evaluate or save it; training is unaffected."""
-        perturbed = [p.detach().clone() for p in self._parameters()]
+        outer, before = self._set_aside, self._copies()
         self._assign(self.master_parameters())
+        self._set_aside = outer or before
         try:
             yield
         finally:
-            self._assign(perturbed)
+            self._set_aside = outer
+            self._assign(before)
 
     @torch.no_grad()
     def remove_noise(self) -> None:
@@ -87,6 +99,7 @@ class PerturbedOptimizer(torch.optim.Optimizer):
 
         This is for the end of training. If it goes on, the next update is made without noise.
         """
+        self._require_noise("remove_noise")
         for group in self.param_groups:
             for p, master in self._masters(group):
                 p.copy_(self._weights(p).copy_(master))
@@ -100,10 +113,11 @@ class PerturbedOptimizer(torch.optim.Optimizer):
         Constructing an optimizer perturbs the model. Without the point, a resumed run would depend
         on whether the model was loaded before or after that.
         """
-        return {**super().state_dict(), "point": [p.detach() for p in self._parameters()]}
+        return {**super().state_dict(), "point": self._set_aside or self._copies()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Resume exactly, which also puts the parameters back at the saved perturbed point."""
+        self._require_noise("load_state_dict")
         params = self._parameters()
         if [p.shape for p in state_dict.get("point", ())] != [p.shape for p in params]:
             raise ValueError(f"this is not the state of a {type(self).__name__} of these shapes")
@@ -119,6 +133,13 @@ class PerturbedOptimizer(torch.optim.Optimizer):
         # A second optimizer may hold the float32 copies, so they keep their identity.
         for p, weights in copies.items():
             self.state[p]["float32"] = weights.copy_(self._weights(p))
+
+    def _require_noise(self, method: str) -> None:
+        if self._set_aside:
+            raise RuntimeError(
+                f"{method}() cannot be called inside master_weights(), nor on a copy of the "
+                "optimizer that was made there; its state_dict() can be loaded into a new one"
+            )
 
     def _compares_losses(self, group: Group) -> bool:
         """Say whether an update needs two losses or more to mean anything."""
@@ -229,6 +250,9 @@ class PerturbedOptimizer(torch.optim.Optimizer):
 
     def _parameters(self) -> list[Tensor]:
         return [p for group in self.param_groups for p in group["params"]]
+
+    def _copies(self) -> list[Tensor]:
+        return [p.detach().clone() for p in self._parameters()]
 
     def _perturbed(self, group: Group) -> list[Tensor]:
         return [p for p in group["params"] if "offset" in self.state.get(p, ())]

@@ -189,6 +189,8 @@ def _initial_spread(
     """Return σ, and each coordinate's share of it, which follows the box if σ does."""
     if sigma is not None:
         check({"sigma": sigma}, positive=True)
+        if sigma > torch.finfo(mean.dtype).max:
+            raise ValueError(f"sigma must be within the range of {mean.dtype}, not {sigma!r}")
         return mean.new_full((len(mean), 1, 1), float(sigma)), 1.0
     if box is None or not (width := box[1] - box[0]).isfinite().all():
         raise ValueError("give sigma, or finite bounds to take it from")

@@ -254,6 +254,7 @@ def test_a_matrix_that_cannot_fit_is_refused():
         ({"sigma": None}, "give sigma"),
         ({"sigma": None, "bounds": (0, math.inf)}, "finite bounds"),
         ({"sigma": 0}, "sigma must be"),
+        ({"sigma": 1e300, "mean": torch.ones(3)}, "range of torch.float32"),
         ({"bounds": (1, 1)}, "below its upper"),
         ({"bounds": (0, torch.ones(2))}, "bounds must be"),
         ({"population": 1}, "population must be"),

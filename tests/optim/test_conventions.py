@@ -6,6 +6,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -87,6 +88,50 @@ def test_resumes_exactly_in_the_middle_of_an_update(make, dtype, model_first):
         second.load_state_dict(saved)
         train(second, resumed, 9)
         assert same(resumed, params)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_checkpoint_at_the_master_weights_resumes_exactly(make, dtype):
+    params = weights(dtype)
+    optimizer = make(params)
+    train(optimizer, params, 6)
+    masters, earlier = optimizer.master_parameters(), optimizer.state_dict()
+    with optimizer.master_weights(), optimizer.master_weights():
+        assert same(params, masters)
+        assert same(optimizer.master_parameters(), masters)
+        states = copy.deepcopy([earlier, optimizer.state_dict()])
+        states.append(copy.deepcopy(optimizer).state_dict())
+    train(optimizer, params, 9)
+    for state in states:
+        resumed = weights(dtype)
+        second = make(resumed, seed=1)
+        second.load_state_dict(state)
+        train(second, resumed, 9)
+        assert same(resumed, params)
+
+
+def test_nothing_moves_an_optimizer_at_its_master_weights(make):
+    optimizer = make(weights())
+    with optimizer.master_weights():
+        for each in (optimizer, copy.deepcopy(optimizer)):
+            for call in (
+                each.step,
+                each.remove_noise,
+                partial(each.load_state_dict, each.state_dict()),
+                partial(each.add_param_group, {"params": weights()}),
+            ):
+                with pytest.raises(RuntimeError, match="inside master_weights"):
+                    call()
+
+
+@pytest.mark.parametrize("kind", [np.int64, float])
+def test_whole_numbers_may_have_any_type(make, kind):
+    params, twins = weights(), weights()
+    for each, keywords in ((params, {"seed": kind(0), "update_period": kind(4)}), (twins, {})):
+        optimizer = make(each, **keywords)
+        optimizer.remove_noise()
+        train(optimizer, each, 9)
+    assert same(params, twins)
 
 
 def test_a_deep_copy_goes_its_own_way(make):
