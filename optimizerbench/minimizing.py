@@ -3,14 +3,13 @@
 import dataclasses
 import itertools
 import math
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import psutil
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from optimizerbench import source
@@ -18,7 +17,10 @@ from optimizerbench.errors import InputError, unknown
 from optimizerbench.optim import CMAES, LMMAES, SepCMAES
 from optimizerbench.optim.checks import check
 from optimizerbench.optim.strategy import Bounds, Strategy, checked_box
-from optimizerbench.task import get_task
+from optimizerbench.task.registry import at_dim, get_task
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 METHODS: dict[str, Callable[..., Strategy]] = {
     "cma-es": CMAES,
@@ -40,8 +42,10 @@ class Minimum:
     history: tuple[float, ...] = ()
     """The best cost so far at the end of each generation."""
 
-    def plot(self, path: str | Path) -> Figure:
+    def plot(self, path: str | Path) -> "Figure":
         """Save the history on a log scale, made symmetric if a cost is 0 or negative."""
+        from matplotlib.figure import Figure
+
         costs = np.array(self.history)
         figure = Figure(figsize=(6, 4), layout="constrained")
         axes = figure.add_subplot(xlabel="Generation", ylabel="Best cost")
@@ -83,12 +87,12 @@ def minimize(
 
     Args:
         cost: A function of one vector, `FILE.py:FUNCTION`, or a task, which is not shifted.
-        dim: The vector's length; by default that of `start` or the bounds, else 10.
+        dim: The vector's length; by default that of `start`, the bounds or the task, else 10.
         bounds: (low, high), numbers or vectors; by default the task's box, else ±10.
         method: `cma-es`, `sep-cma-es` or `lm-ma-es`.
         population: Evaluations per generation; by default 10 · (4 + round(3 ln dim)).
         sigma: The first step size; by default 0.3 times the box's width.
-        start: The first mean; by default uniform in the box.
+        start: The first mean, within the bounds; by default uniform in them.
         array: What `cost` takes: `numpy`, `torch`, or `auto` to try both on the first point.
         callback: Called after each generation with the best so far.
 
@@ -101,13 +105,15 @@ def minimize(
     try:
         dim = _length_of(start, bounds) if dim is None else dim
         check({"generations": generations, "seed": seed, "dim": _DIM if dim is None else dim})
+        generations, seed, dim = int(generations), int(seed), dim and int(dim)
         if isinstance(cost, str) and ":" not in cost:
             evaluate, dim, box = _task(cost, dim, dtype, seed)
         else:
             evaluate, dim, box = _function(cost, kinds), dim or _DIM, _BOX
         bounds = box if bounds is None else bounds
-        mean = _start(start, bounds, torch.empty(dim, dtype=precision), seed)
         population = 10 * (4 + round(3 * math.log(dim))) if population is None else population
+        _check_size(population, dim, precision)
+        mean = _start(start, bounds, torch.empty(dim, dtype=precision), seed)
         strategy = strategy_class(mean, sigma, bounds=bounds, population=population, seed=seed)
     except ValueError as error:
         raise InputError(str(error)) from error
@@ -145,16 +151,28 @@ def _choose(kind: str, name: str, options: dict[str, Any]) -> Any:
 
 
 def _length_of(start: Any, bounds: Bounds | None) -> int | None:
-    shapes = [np.shape(vector) for vector in (start, *(() if bounds is None else bounds))]
+    shapes = [np.shape(vector) for vector in (start, *(bounds if np.iterable(bounds) else ()))]
     return next((shape[-1] for shape in shapes if shape), None)
 
 
+def _check_size(population: int, dim: int, dtype: torch.dtype) -> None:
+    check({"population": population})
+    if (needed := population * dim * dtype.itemsize) > psutil.virtual_memory().total:
+        raise InputError(
+            f"a population of {population:,} in {dim:,} dimensions takes {needed / 2**30:,.0f} "
+            "GiB, which is more memory than this machine has"
+        )
+
+
 def _start(start: Any, bounds: Bounds, like: Tensor, seed: int) -> Tensor:
+    low, high = (edge.flatten() for edge in checked_box(bounds, like))
     if start is not None:
         if np.shape(start) != like.shape:
             raise InputError(f"start must be a vector of {len(like)} numbers")
-        return torch.as_tensor(start, dtype=like.dtype)
-    low, high = (edge.flatten() for edge in checked_box(bounds, like))
+        mean = torch.as_tensor(start, dtype=like.dtype)
+        if not (mean.isfinite() & (low <= mean) & (mean <= high)).all():
+            raise InputError("start must be finite, and within the bounds")
+        return mean
     if not (high - low).isfinite().all():
         raise InputError("the bounds must be finite, unless start and sigma are given")
     return torch.as_tensor(np.random.default_rng(seed).uniform(low, high), dtype=like.dtype)
@@ -163,10 +181,7 @@ def _start(start: Any, bounds: Bounds, like: Tensor, seed: int) -> Tensor:
 def _task(
     name: str, dim: int | None, dtype: str, seed: int
 ) -> tuple[Callable[[Tensor], Any], int, Bounds]:
-    sized = re.search(r"-\d+[kKmM]?$", name)
-    task = get_task(name if sized else f"{name}-{dim or _DIM}")
-    if dim not in (None, task.dim):
-        raise InputError(f"task {name!r} has {task.dim} dimensions, not {dim}")
+    task = get_task(at_dim(name, dim), default_dim=_DIM)
     problem = task.instance(seed, dtype)
     problem = dataclasses.replace(problem, offset=problem.offset.new_zeros(()))
     evaluations = itertools.count()

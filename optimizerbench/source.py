@@ -247,7 +247,11 @@ def _package_digest(package: str) -> str:
     module = importlib.import_module(package)
     folders = getattr(module, "__path__", ())
     files = sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
-    return digest([_read(path)[1] for path in files or [Path(module.__file__ or "")]])
+    alone = getattr(module, "__file__", None) or ""
+    if not files and alone.endswith(".py"):
+        files = [Path(alone)]
+    # A compiled module has no text, and is known by its library's release alone.
+    return digest([_read(path)[1] for path in files])
 
 
 @functools.cache

@@ -5,7 +5,8 @@ from matplotlib.patches import Ellipse, FancyArrowPatch
 from PIL import Image
 
 import optimizerbench as ob
-from optimizerbench.animation.panel import Panel, Surface
+from optimizerbench.animation.panel import Panel
+from optimizerbench.animation.surface import Surface, surface_of
 from optimizerbench.animation.trace import BATCH, setting_for, trace
 from optimizerbench.cli import main
 from optimizerbench.field import get_entry
@@ -22,7 +23,8 @@ def traced(name, steps=12, **given):
 
 def artists(run, spent, phase, kind):
     axis = np.linspace(-10, 10, 5)
-    panel = Panel(Figure().subplots(), Surface(axis, axis, np.add.outer(axis, axis)), run)
+    surface = Surface(axis, axis, np.add.outer(axis, axis), axis[:2])
+    panel = Panel(Figure().subplots(), surface, run)
     return [artist for artist in panel.artists(spent, phase) if isinstance(artist, kind)]
 
 
@@ -67,6 +69,24 @@ def test_the_step_size_is_tuned():
     assert dict(traced("sgd", steps=4).setting)["lr"] == pytest.approx(0.46, abs=0.01)
 
 
+def test_the_step_size_is_tuned_on_a_negative_loss(tmp_path):
+    (tmp_path / "low.py").write_text("def loss(z):\n    return z.square().sum() - 1000\n")
+    setting = setting_for(get_entry("sgd"), {}, ob.get_task(f"{tmp_path}/low.py-2"), 0, 4)
+    assert dict(setting)["lr"] == pytest.approx(0.46, abs=0.01)
+
+
+@pytest.mark.parametrize(("function", "at"), [("rosenbrock", 1), ("rastrigin", 0), ("ackley", 0)])
+def test_the_star_is_at_the_minimum(function, at):
+    problem = ob.get_task(f"{function}-2", (-5, 5)).instance(0, "float64")
+    assert surface_of(problem).lowest == pytest.approx([problem.offset.item() + at] * 2, abs=1e-2)
+
+
+def test_a_tasks_own_box_is_used(tmp_path):
+    (tmp_path / "log.py").write_text("BOX = (1, 3)\ndef loss(z):\n    return z.log().sum()\n")
+    flags = ["--optimizers=SGD", "--set=SGD.lr=0.1", "--steps=2", f"--out={tmp_path}/a.gif"]
+    assert main(["animate", f"{tmp_path}/log.py", *flags]) == 0
+
+
 def test_the_command_writes_a_frame_for_each_moment(tmp_path):
     flags = ["--steps=6", "--set=sgd.lr=1e200", "--set=adam.lr=0.1", f"--out={tmp_path}/a.gif"]
     assert main(["animate", "rosenbrock", *flags]) == 0
@@ -79,6 +99,8 @@ def test_the_command_writes_a_frame_for_each_moment(tmp_path):
     [
         (["akley"], "'ackley'"),
         (["ackley", "--steps=0"], "steps must be"),
+        (["ackley", "--box=1e308"], "box must be"),
+        (["ackley-10k"], "10000 dimensions, not 2"),
         (["ackley", "--out=a.png"], ".gif"),
         (["ackley", "--set=esgd.lrr=1"], "'lr'"),
         (["ackley", "--set=lion.lr=1"], "'lion'"),

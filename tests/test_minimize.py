@@ -76,6 +76,22 @@ def test_a_start_needs_no_finite_box():
     assert best.point == pytest.approx([0, 0], abs=1e-6)
 
 
+def test_a_tasks_own_dimension_is_the_default(tmp_path):
+    (tmp_path / "three.py").write_text("DIM = 3\ndef loss(z):\n    return z.square().sum()\n")
+    for dim, expected in ((None, 3), (4, 4)):
+        assert len(ob.minimize(f"{tmp_path}/three.py", dim, generations=1).point) == expected
+
+
+def test_whole_numbers_may_have_any_type():
+    expected = ob.minimize(dim=3, generations=2, seed=1).history
+    assert ob.minimize(dim=3.0, generations=2.0, seed=1.0).history == expected
+
+
+def test_one_number_is_no_pair_of_bounds():
+    with pytest.raises(ob.InputError, match="bounds must be"):
+        ob.minimize(bounds=5)
+
+
 def test_a_cost_that_raises_keeps_the_best_so_far():
     seen = []
 
@@ -128,10 +144,16 @@ def test_the_command_says_when_no_cost_was_a_number(capsys, tmp_path):
         ("--generations 0", "generations must be"),
         ("--seed -1", "seed must be"),
         ("--dim 3 --start 1 2", "3 numbers"),
+        ("--start 50 50", "within the bounds"),
+        ("--start nan 1", "start must be finite"),
+        ("--bounds -inf -1e3", "finite"),
+        ("--sigma 1e300 --dtype float32", "sigma must be"),
+        ("--population 1000000000000000", "more memory"),
+        ("math:fsum --dim 1000000000000000", "more memory"),
         ("sphere-100k", "GiB"),
         ("missing.py:cost", "cannot read"),
         ("string:digits", "must be a function"),
-        ("--plot cost.txt", "png"),
+        ("--plot cost.pgf", "png"),
         ("--plot missing/cost.png", "folder"),
     ],
 )

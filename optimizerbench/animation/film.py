@@ -6,24 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 from optimizerbench import field
-from optimizerbench.animation.panel import LEGEND, Panel, Phase, Surface
+from optimizerbench.animation.panel import LEGEND, Panel, Phase
+from optimizerbench.animation.surface import Surface, surface_of
 from optimizerbench.animation.trace import Trace, setting_for, trace
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.report.figures import style
 from optimizerbench.store.files import atomic
-from optimizerbench.task import Instance, get_task
+from optimizerbench.task.registry import at_dim, get_task
 
 DEFAULT_OPTIMIZERS = ("esgd", "cma-es", "sgd", "adam")
 _MILLISECONDS: dict[Phase, int] = {"sample": 160, "mean": 600, "step": 500}
 _LAST_MILLISECONDS = 2000
 _MOST_STEPS = 1000
-_GRID = 101
+_BOX, _WIDEST = (-5.0, 5.0), 1e30
 
 
 def animate(
@@ -33,20 +33,23 @@ def animate(
     *,
     steps: int = 72,
     seed: int = 0,
-    box: float = 5.0,
+    box: float | None = None,
     hyperparameters: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Path:
     """Film `steps` evaluations of each optimizer at d = 2, from one start in [-box, box].
 
+    By default the box is the task's `BOX`, or ±5.
     `hyperparameters` are by optimizer name. A step size that is not given is tuned on this run.
     """
-    path, given = Path(out).expanduser(), hyperparameters or {}
+    path = Path(out).expanduser()
     _check(path, steps, seed, box)
-    task = get_task(f"{function.removesuffix('-2')}-2", (-box, box))
+    task = get_task(at_dim(function, 2), (-box, box) if box else None, default_box=_BOX)
     listed = [optimizers] if isinstance(optimizers, str) else optimizers
     entries = {entry.name: entry for entry in map(field.get_entry, listed)}
     if not entries:
         raise InputError("there is no optimizer to animate")
+    spelled = {name.lower(): name for name in entries}
+    given = {spelled.get(n.strip().lower(), n): k for n, k in (hyperparameters or {}).items()}
     for name, keywords in given.items():
         if name not in entries:
             raise unknown("optimizer in this animation:", name, entries)
@@ -57,32 +60,19 @@ def animate(
         for name, entry in entries.items()
     ]
     with style():
-        _save(path, _frames(task.function, _surface(problem), traces, steps))
+        _save(path, _frames(task.function, surface_of(problem), traces, steps))
     return path
 
 
-def _check(path: Path, steps: int, seed: int, box: float) -> None:
+def _check(path: Path, steps: int, seed: int, box: float | None) -> None:
     if path.suffix.lower() != ".gif" or path.is_dir():
         raise InputError(f"the animation must be a file whose name ends in .gif, not {path}")
     if not 1 <= steps <= _MOST_STEPS:
         raise InputError(f"steps must be from 1 to {_MOST_STEPS}, not {steps}")
     if seed < 0:
         raise InputError(f"the seed must be at least 0, not {seed}")
-    if not 0 < box < math.inf:
-        raise InputError(f"the box must be a positive number, not {box}")
-
-
-def _surface(problem: Instance) -> Surface:
-    """Evaluate the box and a rim around it, where samples near the edge fall."""
-    low, high = (float(bound) for bound in problem.bounds)
-    rim = 0.1 * (high - low)
-    axis = np.linspace(low - rim, high + rim, _GRID)
-    points = torch.tensor(np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2))
-    with torch.no_grad():  # one point at a time, since a user's loss may branch on its value
-        losses = np.array([problem.loss(point).item() for point in points])
-    if not np.isfinite(losses).any():
-        raise InputError("the function is not finite anywhere in the box")
-    return Surface(axis, axis, losses.reshape(_GRID, _GRID))
+    if box is not None and not 0 < box <= _WIDEST:
+        raise InputError(f"the box must be above 0 and at most {_WIDEST:g}, not {box}")
 
 
 def _frames(

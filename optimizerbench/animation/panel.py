@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, FancyArrowPatch
 from matplotlib.text import Text
 
+from optimizerbench.animation.surface import Surface
 from optimizerbench.animation.trace import Trace, Update
 from optimizerbench.report import captions
 
@@ -26,12 +27,6 @@ LEGEND = {
     "2σ ellipse": Line2D([], [], color=_SAMPLE, linestyle="--"),
     "lowest point": Line2D([], [], color="#1b7f3b", marker="*", markersize=9, linestyle=""),
 }
-
-
-class Surface(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    loss: np.ndarray
 
 
 class Panel:
@@ -108,8 +103,7 @@ def _contours(axes: Axes, surface: Surface) -> None:
         ]
         axes.contourf(surface.x, surface.y, losses, levels, colors=shades)
         axes.contour(surface.x, surface.y, losses, levels, colors="#7f9bb5", linewidths=0.25)
-    row, column = np.unravel_index(losses.argmin(), losses.shape)
-    axes.plot(surface.x[column], surface.y[row], "*", color="#1b7f3b", markersize=11)
+    axes.plot(*surface.lowest, "*", color="#1b7f3b", markersize=11)
     axes.set(xlim=surface.x[[0, -1]], ylim=surface.y[[0, -1]], aspect="equal")
 
 

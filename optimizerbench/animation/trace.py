@@ -60,7 +60,8 @@ def setting_for(
         Run(entry, s, task, seed, steps, "float64", "master") for s in options or [as_setting(base)]
     ]
     results = engine.compute(runs, "eager", "cpu")
-    scores = ranking.mean_log_loss(np.stack([result.history for result in results])[:, None])
+    losses = np.stack([result.history for result in results])[:, None]
+    scores = ranking.mean_log_loss(losses - losses.min(initial=0))  # A loss may be negative.
     best = min(range(len(runs)), key=lambda i: (bool(results[i].message), scores[i]))
     if results[best].message:
         raise InputError(f"{entry.name} fails on {task.name}: {results[best].message}")

@@ -8,6 +8,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -24,6 +25,8 @@ COMMANDS: list[str] = [
     "minimize",
     "list",
 ]
+_NEGATIVE = re.compile(r"-(\.?\d|inf)")
+"""By itself, argparse takes -1e3 and -inf for flags."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command._negative_number_matcher = _NEGATIVE
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.

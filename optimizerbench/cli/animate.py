@@ -26,7 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE.gif", type=Path, help="default: animation.gif")
     add("--steps", metavar="N", type=int, help="evaluations (default: 72)")
     add("--seed", metavar="N", type=int, help="picks the start and the noise (default: 0)")
-    add("--box", metavar="B", type=float, help="start within ±B of the offset (default: 5)")
+    add(
+        "--box",
+        metavar="B",
+        type=float,
+        help="start within ±B of the offset (default: the task's BOX, or 5)",
+    )
     add(
         "--set",
         metavar="NAME.KEYWORD=VALUE",

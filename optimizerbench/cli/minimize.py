@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("cost", metavar="TASK|FILE.py:FUNCTION", nargs="?", help="default: ackley")
-    add("--dim", metavar="N", type=int, help="the length of the vector (default: 10)")
+    add(
+        "--dim",
+        metavar="N",
+        type=int,
+        help="the length of the vector (default: the task's DIM, or 10)",
+    )
     add("--bounds", metavar=("LOW", "HIGH"), nargs=2, type=float, help="default: -10 10")
     add("--method", help="cma-es (default), sep-cma-es or lm-ma-es")
     add("--generations", metavar="N", type=int, help="default: 300")
@@ -57,11 +62,8 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _check_plot(path: Path) -> None:
-    from matplotlib.backend_bases import FigureCanvasBase
-
-    formats = FigureCanvasBase.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
-        raise InputError(f"cannot plot to {path}: the name must end in one of {', '.join(formats)}")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"cannot plot to {path}: the name must end in .png, .svg or .pdf")
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"cannot plot to {path}: it must be a file in a folder that exists")
 

@@ -40,31 +40,40 @@ def get_task(
     box: tuple[float, float] | None = None,
     offset: records.Offset = "scalar",
     base: Path = Path(),
+    *,
+    default_dim: int | None = None,
+    default_box: tuple[float, float] = records.Task.box,
 ) -> Task:
     """Return the task named `FUNCTION-DIM` or `FILE.py-DIM`, with paths starting at `base`.
 
-    The dimension may be left out where the file sets `DIM`, and `box` where it sets `BOX`.
+    A dimension or `box` that is left out is the file's `DIM` or `BOX`, and else the default.
     """
-    parts = _NAME.fullmatch(name.strip())
-    if parts is None:
-        raise InputError("a task's name is empty")
+    parts = _parts(name)
     function, code = _function(parts["function"], base)
     module = source.load(code)
     if not callable(getattr(module, "loss", None)):
         raise InputError(f"{module.__file__} defines no function named `loss`")
-    if parts["count"] is None and not hasattr(module, "DIM"):
+    dim = _dim(parts) if parts["count"] else getattr(module, "DIM", default_dim)
+    if dim is None:
         raise InputError(f"task {name!r} needs a dimension, as in '{parts['function']}-10k'")
-    dim = int(parts["count"]) * _UNITS[parts["unit"].lower()] if parts["count"] else module.DIM
     if not isinstance(dim, int) or not 1 <= dim <= MAX_DIM:
         raise InputError(
             f"the dimension of task {name!r} must be a whole number from 1 to {MAX_DIM:,}"
         )
-    box = checked_box(box or getattr(module, "BOX", records.Task.box), module.__file__)
+    box = checked_box(box or getattr(module, "BOX", default_box), module.__file__)
     task = Task(function, dim, code, box, offset)
     check_shapes(task)
     if task.file:
         check_loss(task)
     return task
+
+
+def at_dim(name: str, dim: int | None) -> str:
+    """Give a task's name a dimension, which one that it has already must equal."""
+    parts = _parts(name)
+    if dim is not None and _dim(parts) not in (None, dim):
+        raise InputError(f"task {name!r} has {_dim(parts)} dimensions, not {dim}")
+    return name if dim is None else f"{parts['function']}-{dim}"
 
 
 def distinct(tasks: Iterable[Task]) -> list[Task]:
@@ -74,6 +83,17 @@ def distinct(tasks: Iterable[Task]) -> list[Task]:
         if named.setdefault(task.name, task) != task:
             raise InputError(f"two tasks are named {task.name!r}; rename one of their files")
     return list(named.values())
+
+
+def _parts(name: str) -> re.Match[str]:
+    parts = _NAME.fullmatch(name.strip())
+    if parts is None:
+        raise InputError("a task's name is empty")
+    return parts
+
+
+def _dim(parts: re.Match[str]) -> int | None:
+    return int(parts["count"]) * _UNITS[parts["unit"].lower()] if parts["count"] else None
 
 
 def _function(name: str, base: Path) -> tuple[str, records.Code]:
