@@ -126,6 +126,21 @@ def test_closing_also_ends_what_a_call_started():
     assert until(lambda: gone(grandchild))
 
 
+def test_a_crash_also_ends_what_the_call_started(tmp_path):
+    def starts(device, overdue):
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(200)"])
+        (tmp_path / str(child.pid)).touch()
+        yield os._exit(3)
+
+    with pytest.raises(Fault, match="status 3"):
+        answer(starts)
+    children = [int(path.name) for path in tmp_path.iterdir()]
+    assert len(children) == 2
+    for child in children:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert until(functools.partial(gone, psutil.Process(child)))
+
+
 def test_output_goes_to_standard_error(capfd):
     assert answer(do, lambda: print("from Python") or os.write(1, b"from C")) == [6]
     assert capfd.readouterr() == ("", "from Python\nfrom C")

@@ -126,6 +126,9 @@ class _Process:
 
     def kill(self) -> None:
         kill_tree(self._seen)
+        if sys.platform != "win32":  # Once it has died, only its group leads to its children.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._popen.pid, signal.SIGKILL)
         self._popen.wait()
         with contextlib.suppress(OSError):
             self._requests.close()

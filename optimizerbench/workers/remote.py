@@ -12,14 +12,13 @@ from distributed import get_worker
 from optimizerbench.workers.calls import Fault, Packed
 from optimizerbench.workers.process import Worker, memory_share
 
-_COMPUTING = ("engine", "optim", "task", "workers")
 _workers: dict[tuple[str, int], Worker] = {}
 
 
 def versions(libraries: Sequence[str]) -> dict[str, str]:
     """Return what two machines must share. Builds of one release, for CPU or CUDA, count as one."""
     package = Path(__file__).parents[1]
-    files = sorted(path for folder in _COMPUTING for path in (package / folder).rglob("*.py"))
+    files = sorted(p for init in package.rglob("__init__.py") for p in init.parent.glob("*.py"))
     code = "".join(path.read_text("utf-8") for path in files)
     found = {
         name: next(iter(importlib.metadata.distributions(name=name)), None) for name in libraries
