@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -105,6 +107,21 @@ def test_a_kernel_is_generated_once(monkeypatch):
     np.testing.assert_array_equal(
         engine.compute(adam_runs(), "compiled", "cpu")[0].history, expected
     )
+
+
+@pytest.mark.parametrize("lost", ["none", "*.py"])
+def test_a_library_that_was_left_half_linked_is_built_again(lost, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPTIMIZERBENCH_CACHE", str(tmp_path))
+    code = "import optimizerbench as ob\n"
+    code += "print(ob.run_optimizer('sgd', 'sphere-8', 1, 200, engine='compiled').tolist())"
+    expected = subprocess.check_output([sys.executable, "-c", code])
+    libraries = list(tmp_path.rglob("*.so"))
+    for library in libraries:
+        library.write_bytes(b"")
+    for kernel in (tmp_path / "kernels").glob(lost):
+        kernel.unlink()
+    assert libraries
+    assert subprocess.check_output([sys.executable, "-c", code]) == expected
 
 
 def test_a_fault_of_the_machine_is_no_result(monkeypatch, tmp_path):

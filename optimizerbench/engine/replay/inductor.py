@@ -82,8 +82,8 @@ def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
     return _loaded[key]
 
 
-def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
-    from torch._inductor.codecache import PyCodeCache
+def _load(path: Path, stage: Stage, runs: int, device: str, again: bool = True) -> kernels.Kernel:
+    from torch._inductor.codecache import CppPythonBindingsCodeCache, PyCodeCache
     from torch._inductor.exc import CppCompileError
 
     try:
@@ -96,11 +96,19 @@ def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
         raise
     except Exception as error:
         cause = getattr(error, "inner_exception", error)
+        if again and isinstance(cause, ImportError) and _is_cached(cause.path):
+            Path(cause.path or "").unlink()  # The linker was interrupted; torch builds it anew.
+            CppPythonBindingsCodeCache.cache_clear()
+            return _load(path, stage, runs, device, again=False)
         if path.exists() or isinstance(cause, CppCompileError | OSError | MemoryError):
             raise HarnessError(
                 f"the compiler failed; --engine eager needs none: {cause}"
             ) from error
         raise Uncompilable(f"{type(cause).__name__}: {cause}".splitlines()[0]) from error
+
+
+def _is_cached(file: str | None) -> bool:
+    return Path(file or "").resolve().is_relative_to((resources.cache() / "inductor").resolve())
 
 
 def _generate(stage: Stage, runs: int, device: str) -> str:
