@@ -46,10 +46,12 @@ def status(history: np.ndarray, message: str = "") -> Status:
 
 def _fill(history: np.ndarray, run: Run, problem: Instance) -> None:
     method = methods.build(run.entry, dict(run.setting), problem)
-    spent = 0
+    spent, ended = 0, False
 
     def evaluate(point: Sequence[Tensor]) -> Tensor:
-        nonlocal spent
+        nonlocal spent, ended
+        if ended:  # A bare `except` in the optimizer has swallowed the end.
+            raise _Ended
         try:
             loss, kept = methods.measured(method, problem, point, spent, run.measure)
         except Exception as error:
@@ -57,18 +59,17 @@ def _fill(history: np.ndarray, run: Run, problem: Instance) -> None:
             problem.take_blame(error, point)
             raise
         value = kept.item()
-        if not math.isfinite(value):
-            raise _Ended
-        history[spent] = value
-        spent += 1
-        if spent == run.steps:
+        if finite := math.isfinite(value):
+            history[spent] = value
+            spent += 1
+        if ended := not finite or spent == run.steps:
             raise _Ended
         return loss
 
-    while True:
+    while not ended:
         before = spent
         method.update(evaluate)
-        if spent == before:
+        if spent == before and not ended:
             raise RuntimeError("the update evaluated no loss")
 
 

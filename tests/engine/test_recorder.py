@@ -1,6 +1,7 @@
 """Optimizers as users write them: each is either followed exactly or refused with the reason."""
 
 import collections
+import contextlib
 import functools
 import gc
 import itertools
@@ -153,6 +154,45 @@ def memoises(p, g, lr, t, state):
     p.sub_(g, alpha=halved(lr))
 
 
+def writes_a_literal(p, g, lr, t, state):
+    p.sub_(g * torch.tensor([0.5, 0.25]).repeat(6), alpha=lr)
+
+
+def nests_tensors_behind_a_branch(p, g, lr, t, state):
+    m = state.setdefault("m", torch.zeros_like(p)).mul_(0.9).add_(g)
+    if g @ m > 0:
+        gram = torch.tensor([[g @ g, g @ m], [g @ m, m @ m]], dtype=p.dtype)
+        g = m * (gram[0, 0] / gram.trace()).sqrt()
+    p.sub_(g, alpha=lr)
+
+
+def has_a_default_behind_a_branch(p, g, lr, t, state):
+    rates = state.setdefault("rates", collections.defaultdict(lambda: lr))
+    if t > 1 and g.norm() > 1:
+        p.sub_(g, alpha=rates.pop("rate", None) or rates["rate"])
+
+
+def bounds_its_queue_by_the_setting(p, g, lr, t, state):
+    past = state.setdefault("past", collections.deque(maxlen=2 if lr < 0.05 else 8))
+    past.append(g.clone())
+    p.sub_(sum(past) / len(past), alpha=lr)
+
+
+class Rules:
+    def sign(self, g):
+        return g.sign()
+
+    def plain(self, g):
+        return g
+
+
+def swaps_a_method(p, g, lr, t, state):
+    rules = state.setdefault("rule", Rules().sign).__self__
+    if t == 10:
+        state["rule"] = rules.plain
+    p.sub_(state["rule"](g), alpha=lr)
+
+
 @pytest.mark.parametrize(
     "rule",
     [
@@ -173,6 +213,11 @@ def memoises(p, g, lr, t, state):
         compares_with_true,
         assigns_by_a_mask,
         memoises,
+        writes_a_literal,
+        nests_tensors_behind_a_branch,
+        has_a_default_behind_a_branch,
+        bounds_its_queue_by_the_setting,
+        swaps_a_method,
     ],
 )
 def test_is_followed(rule):
@@ -210,9 +255,32 @@ def branches_on_each_coordinate(p, g, lr, t, state):
     p.sub_(g, alpha=lr / (1 + sum(1 if value > 0 else 0 for value in g)))
 
 
+def catches_everything(p, g, lr, t, state):
+    with contextlib.suppress(BaseException):
+        g = torch.linalg.solve(torch.eye(12, dtype=g.dtype) + g.outer(g) / 1e3, g)
+    p.sub_(g, alpha=lr)
+
+
+def hides_its_rate_in_a_partial(p, g, lr, t, state):
+    if t > 2:
+        p.sub_(state.setdefault("scale", functools.partial(torch.mul, lr / t))(g))
+
+
+def lists_a_tensor(p, g, lr, t, state):
+    p.sub_(g / g.new([g.norm(), 1.0]).sum(), alpha=lr)
+
+
+def indexes_by_listed_tensors(p, g, lr, t, state):
+    p.sub_(g / g[None][:, [g.argmax(), g.argmin()]].norm(), alpha=lr)
+
+
 @pytest.mark.parametrize(
     ("rule", "reason"),
     [
+        (catches_everything, "linalg"),
+        (hides_its_rate_in_a_partial, "out of sight"),
+        (lists_a_tensor, "leaves torch through new"),
+        (indexes_by_listed_tensors, "leaves torch through __getitem__"),
         (goes_through_numpy, "test_recorder.py, line"),
         (masks_by_the_data, "shape that depends on the data"),
         (draws_from_python, "global generator"),
@@ -266,6 +334,11 @@ def reads_the_clock(p, g, lr, t, state):
     p.sub_(g * (1 + time.perf_counter() % 1e-3), alpha=lr)
 
 
+def reads_the_clock_behind_a_branch(p, g, lr, t, state):
+    if g.norm() > 1:
+        reads_the_clock(p, g, lr, t, state)
+
+
 def remembers_everything(p, g, lr, t, state):
     state.setdefault("all", []).append(t)
     p.sub_(g, alpha=lr)
@@ -280,6 +353,7 @@ def remembers_everything(p, g, lr, t, state):
         (tosses_a_global_coin, "outside the optimizer, in GENERATOR"),
         (tosses_its_own_coin, "holds a generator"),
         (reads_the_clock, "two different results"),
+        (reads_the_clock_behind_a_branch, "two different results"),
         (remembers_everything, "keeps growing"),
     ],
 )

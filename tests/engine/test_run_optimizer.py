@@ -1,5 +1,7 @@
 """`ob.run_optimizer`, and what a run's history holds."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -20,6 +22,19 @@ def test_a_history_is_infinite_from_its_divergence_on():
     finite = len(plain_run(lambda p: torch.optim.SGD(p, lr=1.0), "rosenbrock", 20, 0, 20))
     assert np.isfinite(history).tolist() == [True] * finite + [False] * (20 - finite)
     assert history[-1] == np.inf
+
+
+@pytest.mark.parametrize(("lr", "status"), [(0.1, "completed"), (1e30, "diverged")])
+def test_a_run_ends_although_its_optimizer_catches_everything(lr, status):
+    class Careless(torch.optim.SGD):
+        def step(self, closure):
+            with contextlib.suppress(BaseException):
+                super().step(closure)
+
+    task, setting = ob.get_task("sphere-20"), as_setting({"lr": lr})
+    runs = [Run(field.get_entry(each), setting, task, 0, 6) for each in (Careless, "sgd")]
+    found, expected = (engine.compute([run], "eager", "cpu")[0] for run in runs)
+    assert (found.status, found.history.tolist()) == (status, expected.history.tolist())
 
 
 def test_a_run_that_raises_has_failed_and_keeps_the_message():

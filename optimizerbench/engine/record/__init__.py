@@ -8,7 +8,7 @@ value slip past raises `Untraceable`, and the run goes to the eager engine.
 """
 
 from optimizerbench.engine.record.program import Program, Schedule
-from optimizerbench.engine.record.scalars import Untraceable
+from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.trace import Trace
 
 __all__ = ["Program", "Schedule", "Trace", "Untraceable"]

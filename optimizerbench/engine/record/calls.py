@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves, tree_map
 
+from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.scalars import (
     Path,
     Scalar,
-    Untraceable,
     as_tensor,
     is_number,
     settled,
@@ -33,7 +33,7 @@ _DTYPES = {bool: torch.bool, int: torch.int64}
 def rewrite(path: Path, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Make the call in a form that the graph can follow."""
     name = getattr(function, "__name__", "")
-    if name in _LEAVES_TORCH:
+    if name in _LEAVES_TORCH or _reads_a_list(name, args):
         raise Untraceable(f"a tensor's value leaves torch through {name}")
     if name in _READS:
         return tree_map(settled, _READS[name](path, *args, **kwargs))
@@ -68,8 +68,20 @@ def _reads_a_tensor(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     if name in ("full", "full_like", "new_full"):
         return isinstance(kwargs.get("fill_value", args[-1]), Tensor)
     if name in ("tensor", "as_tensor", "new_tensor"):
-        return isinstance(args[-1], list | tuple) and any(isinstance(v, Tensor) for v in args[-1])
+        return _lists_a_tensor(args[-1])
     return any(isinstance(kwargs.get(key), Tensor) for key in ("alpha", "value"))
+
+
+def _lists_a_tensor(data: Any) -> bool:
+    listed = tree_leaves(data) if isinstance(data, list | tuple) else ()
+    return any(isinstance(item, Tensor) for item in listed)
+
+
+def _reads_a_list(name: str, args: Any) -> bool:
+    """Tell whether torch would read the values of listed tensors, which no mode sees."""
+    if name in ("__getitem__", "__setitem__"):
+        return isinstance(args[1], tuple) and any(map(_lists_a_tensor, args[1]))
+    return name in ("asarray", "new") and any(map(_lists_a_tensor, args))
 
 
 def _beside(value: Any, operands: Any) -> Any:

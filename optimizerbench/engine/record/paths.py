@@ -18,7 +18,8 @@ from optimizerbench.engine.record import calls
 from optimizerbench.engine.record.draws import Stream, keyed_draws
 from optimizerbench.engine.record.graph import Graph, Spec
 from optimizerbench.engine.record.host import HostCode
-from optimizerbench.engine.record.scalars import Scalar, Untraceable, caller
+from optimizerbench.engine.record.refusal import Untraceable, caller, following, require_current
+from optimizerbench.engine.record.scalars import Scalar
 from optimizerbench.engine.record.shadows import shadowed
 from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.surroundings import Surroundings
@@ -135,17 +136,18 @@ class Path(TorchFunctionMode):
         stream, action = prepare(self)
         generators = _generator_states()
         try:
-            with (
-                warnings.catch_warnings(action="ignore"),
-                shadowed(self._recording.surroundings.watch),
-                self.tracker,
-                self,
-                keyed_draws(stream),
-            ):
-                root = action()
-            if generators != _generator_states():
-                raise Untraceable("it draws from NumPy's or Python's global generator")
-            return self._outcome(Snapshot(root))
+            with following(self):
+                with (
+                    warnings.catch_warnings(action="ignore"),
+                    shadowed(self._recording.surroundings.watch),
+                    self.tracker,
+                    self,
+                    keyed_draws(stream),
+                ):
+                    root = action()
+                if generators != _generator_states():
+                    raise Untraceable("it draws from NumPy's or Python's global generator")
+                return self._outcome(Snapshot(root))
         except Untraceable as error:
             return str(error)
         except Exception as error:
@@ -155,11 +157,13 @@ class Path(TorchFunctionMode):
             self._recording.surroundings.forget()
 
     def _outcome(self, snapshot: Snapshot) -> Outcome:
-        scalars = {k: v for k, v in snapshot.numbers.items() if type(v) is Scalar and not v.name}
+        scalars = {k: v for k, v in snapshot.numbers.items() if type(v) is Scalar}
+        for scalar in scalars.values():
+            require_current(scalar.path)
         return Outcome(
             snapshot,
             {place: self.node(tensor) for place, tensor in snapshot.tensors.items()},
-            {place: self.node(scalar.tensor) for place, scalar in scalars.items()},
+            {place: self.node(v.tensor) for place, v in scalars.items() if not v.name},
             self.losses,
             self._faults,
             any(_asserts_equality(node, side) for node, side in self.decisions.items()),

@@ -14,8 +14,9 @@ from optimizerbench.engine import methods
 from optimizerbench.engine.record.draws import Stream
 from optimizerbench.engine.record.graph import Graph, Spec
 from optimizerbench.engine.record.host import HostCode
-from optimizerbench.engine.record.paths import Fork, Outcome, Path, Recording, Tree, explore, leaves
-from optimizerbench.engine.record.scalars import Scalar, Untraceable
+from optimizerbench.engine.record.paths import Fork, Outcome, Path, Recording, Tree, explore
+from optimizerbench.engine.record.refusal import Untraceable
+from optimizerbench.engine.record.scalars import Scalar
 from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.surroundings import Surroundings
 from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
@@ -98,10 +99,10 @@ class Program:
         steps = [functools.partial(self._update, state, mode, scalars) for mode in state.modes]
         steps = steps or [functools.partial(self._construct, setting, scalars)]
         with torch.compiler.set_stance("force_eager"), torch.enable_grad():
-            trees = [explore(recording, step) for step in steps]
-            again = Path(recording, []).follow(steps[0])
+            trees, again = ([explore(recording, step) for step in steps] for _ in range(2))
         self._surroundings.check()
-        _require_same(next(leaves(trees[0])), again)
+        if not all(map(_same, trees, again)):
+            raise Untraceable("the same step gives two different results")
         trace = join(
             _by_mode(recording.graph, trees), recording, state if state.modes else None, names
         )
@@ -177,12 +178,15 @@ def _by_mode(graph: Graph, trees: list[Tree]) -> Tree:
     return tree
 
 
-def _require_same(first: Outcome | str, again: Outcome | str) -> None:
+def _same(first: Tree, again: Tree) -> bool:
     """A step that reads a clock, or another hidden source, gives a new graph the second time."""
-    if isinstance(first, str) or isinstance(again, str):
-        return
-    if list(first.tensors.values()) != list(again.tensors.values()):
-        raise Untraceable("the same step gives two different results")
+    if isinstance(first, Fork) and isinstance(again, Fork):
+        sides = (first.yes, first.no), (again.yes, again.no)
+        return first.condition is again.condition and all(map(_same, *sides))
+    if isinstance(first, Outcome) and isinstance(again, Outcome):
+        one, other = ([*o.tensors.values(), *o.data.values(), *o.losses] for o in (first, again))
+        return one == other
+    return type(first) is type(again)
 
 
 def _as_rows(flat: list[Any], widths: list[int]) -> np.ndarray:

@@ -3,7 +3,6 @@
 import math
 import operator
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -12,33 +11,7 @@ import torch
 from torch import Tensor
 
 from optimizerbench.engine.record.host import HostCode
-
-
-class Untraceable(BaseException):
-    """The step does what a graph cannot follow. An optimizer's `except Exception` lets it pass."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"{what}{caller()}")
-
-
-def is_optimizers(module: str) -> bool:
-    """Tell the code being recorded, the optimizer's or the task's, from the code beneath it."""
-    beneath = module.partition(".")[0] in _BENEATH or not module
-    return not beneath or module.startswith(("torch.optim", "optimizerbench.optim"))
-
-
-_BENEATH = sys.stdlib_module_names | {"torch", "numpy", "sympy", "optimizerbench"}
-
-
-def caller() -> str:
-    """Name the innermost line of recorded code on the stack, if there is one."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        module = frame.f_globals.get("__name__", "")
-        if frame.f_code.co_qualname in ("Path.follow", "Program.schedule"):
-            break
-        if is_optimizers(module):
-            return f" ({frame.f_code.co_filename}, line {line})"
-    return ""
+from optimizerbench.engine.record.refusal import Untraceable, require_current
 
 
 class Path(Protocol):
@@ -61,7 +34,12 @@ class Scalar:
     def __init__(
         self, path: Path, kind: type, name: str = "", value: Any = None, tensor: Any = None
     ) -> None:
-        self.path, self.kind, self.name, self.value, self.tensor = path, kind, name, value, tensor
+        self._path, self.kind, self.name, self.value, self.tensor = path, kind, name, value, tensor
+
+    @property
+    def path(self) -> Path:
+        require_current(self._path)
+        return self._path
 
     @classmethod
     def of(cls, path: Path, tensor: Tensor) -> "Scalar":
@@ -75,7 +53,8 @@ class Scalar:
         return self.kind
 
     def to(self, dtype: torch.dtype) -> Tensor:
-        return self.path.host_tensor(self, dtype) if self.name else self.tensor.to(dtype)
+        path = self.path
+        return path.host_tensor(self, dtype) if self.name else self.tensor.to(dtype)
 
     def concrete(self) -> Any:
         """Return a plain number. The graph then holds only where the number is this one."""
@@ -147,7 +126,7 @@ def apply(function: Callable[..., Any], *args: Any) -> Any:
     scalars = [arg for arg in args if type(arg) is Scalar]
     if not scalars:
         return function(*args)
-    path = scalars[0].path
+    path, *_ = [scalar.path for scalar in scalars]
     if not all(scalar.name for scalar in scalars):
         return _on_data(path, function, args)
     try:

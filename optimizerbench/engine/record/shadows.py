@@ -16,12 +16,11 @@ from typing import Any
 
 from torch import Tensor
 
+from optimizerbench.engine.record.refusal import Untraceable, is_optimizers
 from optimizerbench.engine.record.scalars import (
     Scalar,
-    Untraceable,
     apply,
     is_number,
-    is_optimizers,
     settled,
 )
 

@@ -9,7 +9,7 @@ import pickle
 import random
 import types
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.fx.node import map_aggregate
 
 from optimizerbench.engine.record.graph import Spec
-from optimizerbench.engine.record.scalars import Scalar, Untraceable, is_number, is_optimizers
+from optimizerbench.engine.record.refusal import Untraceable, is_optimizers
+from optimizerbench.engine.record.scalars import Scalar, is_number
 from optimizerbench.engine.record.tensors import layout, storage
 from optimizerbench.source import is_users
 
@@ -103,7 +104,9 @@ class Snapshot:
         if isinstance(value, dict):
             items = [(map_aggregate(key, _plain), item) for key, item in value.items()]
             yield functools.partial(_refill, value), self._walk_all(items, place)
+            attributes = _picked(value, "default_factory") if isinstance(value, defaultdict) else {}
         elif isinstance(value, list | deque | set):
+            self._shape.append(value.maxlen if isinstance(value, deque) else None)
             yield functools.partial(_refill, value), self._walk_all(enumerate(value), place)
         elif isinstance(value, Tensor):
             self._note_tensor(value, place)
@@ -126,7 +129,8 @@ class Snapshot:
             self._shape.append(value.__code__)
             attributes = _picked(value, "__closure__", "__defaults__", "__kwdefaults__")
         elif isinstance(value, types.CellType | types.MethodType | functools.partial):
-            attributes = _picked(value, "cell_contents", "__self__", "func", "args", "keywords")
+            names = "cell_contents", "__self__", "__func__", "func", "args", "keywords"
+            attributes = _picked(value, *names)
         elif not hasattr(value, "__dict__") or type(value) is torch.Generator:
             if self._strict:
                 raise Untraceable(f"its state holds a {type(value).__name__}, which is opaque")

@@ -3,7 +3,7 @@
 import types
 from typing import Any
 
-from optimizerbench.engine.record.scalars import Untraceable
+from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.snapshot import Snapshot, unbound
 
 

@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from optimizerbench.engine.record.graph import Graph, Spec
-from optimizerbench.engine.record.scalars import Untraceable
+from optimizerbench.engine.record.refusal import Untraceable
 
 aten = torch.ops.aten
 _COPIES = {"clone", "detach", "alias", "lift_fresh", "lift_fresh_copy"}
@@ -127,8 +127,11 @@ class Tracker(TorchDispatchMode):
 
     def _literal(self, tensor: Tensor) -> Tensor:
         spec = Spec.of(tensor)
-        node = self.graph.full(tensor.item(), spec) if tensor.numel() == 1 else None
-        self.bind(tensor, node or self.read(tensor.clone()))
+        if tensor.numel() == 1:
+            self.bind(tensor, self.graph.full(tensor.item(), spec))
+        else:  # Written again, it has to be the same node.
+            equal = (c for c in self.constants.values() if Spec.of(c) == spec and c.equal(tensor))
+            self.bind(tensor, self.read(next(equal, tensor.clone())))
         return tensor
 
     def _compute(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
