@@ -1,5 +1,6 @@
 """A real Dask scheduler and workers, on loopback."""
 
+import asyncio
 import contextlib
 import importlib.metadata
 import json
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import psutil
 import pytest
+from distributed import Client
 from sweeps import CAP_SECONDS, LOGGED, everything, gone, lines, python, until
 
 import optimizerbench as ob
@@ -78,6 +80,26 @@ def test_a_sweep_that_loses_a_worker_equals_a_local_one(tmp_path, cluster, caplo
     assert gone(stuck)
     assert not survivor.children()
     assert "has left" in caplog.text
+
+
+def test_an_answer_may_take_seconds_to_arrive(tmp_path, cluster, monkeypatch):
+    address, scheduler, worker = cluster
+    gather = Client._gather
+
+    async def slow_gather(*args, **kwargs):
+        await asyncio.sleep(2)
+        return await gather(*args, **kwargs)
+
+    monkeypatch.setattr(Client, "_gather", slow_gather)
+    worker()
+    cells = plan(read_suite(SUITE, tasks=["sphere-6"], optimizers=["sgd"]))
+    local = Experiment(cells, tmp_path / "local", "cpu").run(jobs=0)
+    with ThreadPoolExecutor() as threads:
+        sweep = threads.submit(Experiment(cells, tmp_path / "spread", "cpu", cluster=address).run)
+        try:
+            assert everything(sweep.result(CAP_SECONDS)) == everything(local)
+        finally:
+            scheduler.kill()
 
 
 def test_another_version_is_refused_and_a_lost_scheduler_is_an_error(tmp_path, cluster, caplog):

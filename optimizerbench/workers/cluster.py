@@ -1,5 +1,6 @@
 """A pool whose workers are the threads or GPUs of a Dask cluster."""
 
+import asyncio
 import contextlib
 import functools
 import logging
@@ -7,7 +8,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any
 
 from distributed import Client, KilledWorker
@@ -138,12 +139,17 @@ class Cluster(Pool):
     def _outcome(self, address: str, work: Callable[[], Any]) -> Any:
         key = f"optimizerbench-{uuid.uuid4().hex}"
         future = self._client.submit(work, key=key, workers=[address])
+        # Dask's own timeout would cancel an answer that is on its way.
+        loop: Any = self._client.loop
+        fetching = self._client.gather(future, asynchronous=True)
+        fetched = asyncio.run_coroutine_threadsafe(fetching, loop.asyncio_loop)
         try:
             while address in self._threads and not self._ended.is_set():
-                with contextlib.suppress(TimeoutError):
-                    return future.result(timeout=_LOOK_SECONDS)
+                if wait([fetched], _LOOK_SECONDS).done:
+                    return fetched.result()
             raise Lost
         finally:
+            fetched.cancel()
             future.release()
 
 
