@@ -71,7 +71,7 @@ def _leaders() -> Table:
 
 def _suites() -> Table:
     rows: list[list[Cell]] = []
-    for name in ("paper", "all"):
+    for name in ("paper", "grid", "all"):
         overall = _suite(name).standings()
         first = ", ".join(f"{n} {_rank(overall, n)}" for n in overall.names[:3])
         places = (overall.place[n] for n in ("adam", "sgd", "esgd"))
@@ -95,12 +95,16 @@ def _provenance() -> Table:
 
 def _article() -> Table:
     theirs = _study("article").average_rank.sort_values(ascending=False, kind="stable")
-    ours = {task: _suite("paper").standings(task) for task in _ACKLEY}
+    ours = {
+        f"{suite} {task.partition('-')[2]}": _suite(suite).standings(task)
+        for suite in _TUNING
+        for task in _ACKLEY
+    }
     rows: list[list[Cell]] = [
         [name, Number(rank), *(_rank(standings, name) for standings in ours.values())]
         for name, rank in theirs.items()
     ]
-    return Table("Average rank, from 0 to 61:", ["optimizer", "article", *ours], rows)
+    return Table("Average rank on Ackley, from 0 to 61:", ["optimizer", "article", *ours], rows)
 
 
 def _variants() -> Table:

@@ -61,7 +61,7 @@ VARIANTS = {
         )
         for tie in (0, 1e-3)
     },
-    "grid": Variant("none", "grid", _SMALL["grid"]),
+    "grid": Variant("none", "grid", _WHOLE),
     **{
         f"{suite}-{name}": Variant(change, suite, _SMALL[suite] | keys)
         for (name, (change, keys)), suite in itertools.product(_CHANGES.items(), _SMALL)
@@ -100,10 +100,10 @@ def vary(variant: Variant, out: Path, jobs: int | None) -> Rows:
 
 
 def engines(out: Path, jobs: int | None) -> Rows:
-    """Rank published runs of a smooth task and a chaotic one, and the same runs made eagerly."""
+    """Rank published runs of the tasks at 10k, and the same runs made eagerly."""
     published = ob.load(RESULTS / "published" / "paper")
     suite = read_suite(published.suite, seeds=_EAGER_SEEDS)
-    tasks = tasks_of(published, ["sphere-10k", "rastrigin-10k"])
+    tasks = tasks_of(published, [task for task in published.tasks if task.endswith("-10k")])
     members = {name: contestant_of(published, name) for name in published.optimizers}
     cells = [
         Cell(suite, task, member.entry, member.space, published.searches(task.name, name))

@@ -11,7 +11,7 @@ from optimizerbench.comparing.stored import contestant_of, tasks_of
 from optimizerbench.records import Run
 from optimizerbench.suite import read_suite
 
-SUITES = ["paper", "all", "transfer"]
+SUITES = ["paper", "grid", "all", "transfer"]
 DRAWING = {
     *("es", "es-adam", "es-esgd", "esgd", "esgd-antithetic", "esgd-loss-scaled", "evo-adam"),
     *("adahessian", "sophiah", "bsam", "magma"),
