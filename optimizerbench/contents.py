@@ -159,6 +159,9 @@ class Contents:
         if not isinstance(container, frozenset):
             self._undo.append(functools.partial(_refill, container, copy.copy(container)))
         self._walk(type(container))
+        for setting in ("maxlen", "default_factory"):
+            if hasattr(type(container), setting):
+                self._walk(getattr(container, setting))
         if isinstance(container, set | frozenset):
             self._note(sorted(Contents(item, self._is_users).digest for item in container))
         else:

@@ -209,6 +209,12 @@ def test_a_live_class_is_known_by_its_content():
     assert fresh.stdout.strip() == first
 
 
+def test_a_containers_settings_are_part_of_a_live_class():
+    containers = "deque(maxlen=2)", "deque(maxlen=3)", "defaultdict(int)", "defaultdict(float)"
+    classes = [typed("from collections import *", cell=container) for container in containers]
+    assert len({source.describe_live(each).digest for each in classes}) == len(containers)
+
+
 LEAKY = """import random, torch
 steps, seen, drift, rng = 0, [], torch.zeros(()), random.Random(0)
 class Leaky(torch.optim.SGD):
