@@ -84,7 +84,8 @@ def _leaderboard(results: Results, colours: Colours) -> Figure:
         for row, name in enumerate(names):
             colour = colours.get(name, "#7d8696")
             if interval := standings.interval(name):
-                axes.plot(interval, [row, row], color=colour, alpha=0.45, linewidth=4)
+                bar = {"alpha": 0.45, "linewidth": 4, "solid_capstyle": "butt"}
+                axes.plot(interval, [row, row], color=colour, **bar)
             axes.plot(standings.average_rank[name], row, "o", color=colour, markersize=4)
         axes.set_yticks(range(len(names)), [f"{standings.place[n]}. {n}" for n in names])
         axes.set(ylim=(rows - 0.4, -0.6), xlabel="average rank, higher is better")
