@@ -158,8 +158,7 @@ class Path(TorchFunctionMode):
 
     def _outcome(self, snapshot: Snapshot) -> Outcome:
         scalars = {k: v for k, v in snapshot.numbers.items() if type(v) is Scalar}
-        for scalar in scalars.values():
-            require_current(scalar.path)
+        require_current(*(scalar.path for scalar in scalars.values()))
         return Outcome(
             snapshot,
             {place: self.node(tensor) for place, tensor in snapshot.tensors.items()},

@@ -37,9 +37,9 @@ def following(path: object) -> Iterator[None]:
             raise current.refusals[0]
 
 
-def require_current(path: object) -> None:
+def require_current(*paths: object) -> None:
     """Refuse a number of an earlier pass: it has lain where no snapshot could renew it."""
-    if (current := _current.get()) and current.path is not path:
+    if (current := _current.get()) and any(path is not current.path for path in paths):
         raise Untraceable("a number that varies is kept out of sight, as in a hook or a partial")
 
 

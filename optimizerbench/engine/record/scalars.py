@@ -34,12 +34,7 @@ class Scalar:
     def __init__(
         self, path: Path, kind: type, name: str = "", value: Any = None, tensor: Any = None
     ) -> None:
-        self._path, self.kind, self.name, self.value, self.tensor = path, kind, name, value, tensor
-
-    @property
-    def path(self) -> Path:
-        require_current(self._path)
-        return self._path
+        self.path, self.kind, self.name, self.value, self.tensor = path, kind, name, value, tensor
 
     @classmethod
     def of(cls, path: Path, tensor: Tensor) -> "Scalar":
@@ -53,17 +48,19 @@ class Scalar:
         return self.kind
 
     def to(self, dtype: torch.dtype) -> Tensor:
-        path = self.path
-        return path.host_tensor(self, dtype) if self.name else self.tensor.to(dtype)
+        require_current(self.path)
+        return self.path.host_tensor(self, dtype) if self.name else self.tensor.to(dtype)
 
     def concrete(self) -> Any:
         """Return a plain number. The graph then holds only where the number is this one."""
         if not self.name:
             raise Untraceable("a number that depends on the data leaves torch")
+        require_current(self.path)
         self.path.host.guard(f"{self.name} == {expression(self.value)}")
         return self.value
 
     def __bool__(self) -> bool:
+        require_current(self.path)
         if not self.name:
             return self.path.decide(self.tensor if self.kind is bool else self.tensor != 0)
         self.path.host.guard(self.name if self.value else f"not {self.name}")
@@ -99,6 +96,7 @@ class Scalar:
         return settled(apply(ufunc, *args))
 
     def __torch_function__(self, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        require_current(self.path)
         return self.path.call(function, args, kwargs or {})
 
 
@@ -126,7 +124,8 @@ def apply(function: Callable[..., Any], *args: Any) -> Any:
     scalars = [arg for arg in args if type(arg) is Scalar]
     if not scalars:
         return function(*args)
-    path, *_ = [scalar.path for scalar in scalars]
+    require_current(*(scalar.path for scalar in scalars))
+    path = scalars[0].path
     if not all(scalar.name for scalar in scalars):
         return _on_data(path, function, args)
     try:
