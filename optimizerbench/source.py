@@ -248,10 +248,9 @@ def _package_digest(package: str) -> str:
     folders = getattr(module, "__path__", ())
     files = sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
     alone = getattr(module, "__file__", None) or ""
-    if not files and alone.endswith(".py"):
-        files = [Path(alone)]
-    # A compiled module has no text, and is known by its library's release alone.
-    return digest([_read(path)[1] for path in files])
+    if not files and not alone.endswith(".py"):  # It is compiled, or built into Python.
+        return digest(package, Path(alone).read_bytes().hex() if alone else "")
+    return digest([_read(path)[1] for path in files or [Path(alone)]])
 
 
 @functools.cache

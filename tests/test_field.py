@@ -215,6 +215,11 @@ def test_a_containers_settings_are_part_of_a_live_class():
     assert len({source.describe_live(each).digest for each in classes}) == len(containers)
 
 
+def test_compiled_modules_are_told_apart():
+    roots = [source.load(source.describe(f"{module}:sqrt")) for module in ("math", "cmath")]
+    assert [root.__module__ for root in roots] == ["math", "cmath"]
+
+
 LEAKY = """import random, torch
 steps, seen, drift, rng = 0, [], torch.zeros(()), random.Random(0)
 class Leaky(torch.optim.SGD):
