@@ -59,7 +59,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskRecord:
     """A function at one dimension, and how its instances are drawn."""
 
     function: str
@@ -74,7 +74,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Protocol:
+class Convention:
     """How an optimizer has to be driven."""
 
     call: Literal["step", "closure", "step-closure", "fused-backward", "ask-tell"] = "step"
@@ -100,7 +100,7 @@ class Entry:
 
     name: str = field(compare=False)
     code: Code
-    protocol: Protocol = Protocol()
+    convention: Convention = Convention()
     fixed: Setting = ()
     """Keywords that every run gets. A `Code` among them stands for its class."""
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -119,14 +119,14 @@ class Run:
 
     entry: Entry
     setting: Setting
-    task: Task
+    task: TaskRecord
     seed: int
     steps: int = 1000
     dtype: Dtype = "float32"
     measure: Measure = "evaluated"
 
     @property
-    def cell(self) -> tuple[Entry, Task, int, Dtype, Measure]:
+    def cell(self) -> tuple[Entry, TaskRecord, int, Dtype, Measure]:
         """What runs must share to be computed together: all but the setting and the seed."""
         return self.entry, self.task, self.steps, self.dtype, self.measure
 

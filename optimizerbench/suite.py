@@ -128,8 +128,8 @@ class Suite(_Table):
         return self._as_written or self.optimizers
 
     @property
-    def searches(self) -> int:
-        """The number of repeats that an evaluation seed uses."""
+    def repeats(self) -> int:
+        """The number of searches whose winners are evaluated: no more than there are seeds."""
         return min(self.tuning.repeats, self.seeds)
 
     def max_dim_for(self, own: int | None) -> int | None:

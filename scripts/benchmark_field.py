@@ -19,12 +19,13 @@ import pandas as pd
 from plain_loop import TEXTBOOK, plain_run
 
 import optimizerbench as ob
-from optimizerbench import engine, source
+from optimizerbench import engine
 from optimizerbench import field as fields
 from optimizerbench.engine.record import Program
 from optimizerbench.engine.replay import Block, inductor
+from optimizerbench.field.space import space_of
 from optimizerbench.records import Run, as_setting
-from optimizerbench.tuning import space_of
+from optimizerbench.usercode import source
 
 SEEDS, STEPS = 100, 1000
 GENTLE = 1e-6
@@ -54,7 +55,7 @@ def plain_seconds(run: Run, device: str = "cpu", coordinates: int = 4_000_000) -
         run.task.dim,
         0,
         device=device,
-        hessian=run.entry.protocol.gradient == "create-graph",
+        hessian=run.entry.convention.gradient == "create-graph",
     )
     loop(steps=3)
     setting_up, _ = timed(lambda: loop(steps=0))

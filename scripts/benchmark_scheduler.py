@@ -17,11 +17,13 @@ import numpy as np
 
 import optimizerbench as ob
 from optimizerbench import engine
-from optimizerbench.experiment import Experiment, plan, pools
+from optimizerbench.experiment import pools
+from optimizerbench.experiment.execute import Experiment
+from optimizerbench.experiment.plan import plan
+from optimizerbench.experiment.workers import Call, Here
+from optimizerbench.experiment.workers.pool import Answer
 from optimizerbench.records import Result, Run
 from optimizerbench.suite import read_suite
-from optimizerbench.workers import Call, Here
-from optimizerbench.workers.pool import Answer
 
 _SHORT_STEPS = 4
 _SCALES = {1: (8, 1), 10: (16, 5)}

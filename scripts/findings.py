@@ -14,11 +14,11 @@ from study import FORMS, RESULTS, VARIANTS
 
 import optimizerbench as ob
 from optimizerbench.ranking import Standings, statistics
-from optimizerbench.report import Cell, Number, Table
+from optimizerbench.report import Number, Table, Value
 from optimizerbench.report.tables import settings_tried
 from optimizerbench.results import Published, Results
-from optimizerbench.results.views import Measure
-from optimizerbench.store.published import shipped_suites
+from optimizerbench.results.published.archive import shipped_suites
+from optimizerbench.results.views import Quantity
 
 _PAGES = ("README.md", "docs/findings.md", "results/README.md")
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.S)
@@ -60,7 +60,7 @@ def _agreement(a: Mapping[str, float], b: Mapping[str, float], spec: str = ".2f"
 def _leaders() -> Table:
     results = _suite("all")
     overall = results.standings()
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [overall.place[name], name, _rank(overall, name), settings_tried(results, name)]
         for index, name in enumerate(overall.names)
         if index < 5 or name in ("adam", "sgd", "esgd")
@@ -70,7 +70,7 @@ def _leaders() -> Table:
 
 
 def _suites() -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[list[Value]] = []
     for name in ("paper", "grid", "all"):
         overall = _suite(name).standings()
         first = ", ".join(f"{n} {_rank(overall, n)}" for n in overall.names[:3])
@@ -81,7 +81,7 @@ def _suites() -> Table:
 
 
 def _provenance() -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[list[Value]] = []
     machines: dict[str, list[str]] = {}
     for folder in shipped_suites().values():
         results = Published(folder)
@@ -100,7 +100,7 @@ def _article() -> Table:
         for suite in _TUNING
         for task in _ACKLEY
     }
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [name, Number(rank), *(_rank(standings, name) for standings in ours.values())]
         for name, rank in theirs.items()
     ]
@@ -124,13 +124,13 @@ def _variants() -> Table:
 def _family() -> Table:
     results = _suite("all")
     each, overall = [results.standings(task) for task in results.tasks], results.standings()
-    ends = [results.measure(task, Measure("ends", results.suite.steps)) for task in results.tasks]
+    ends = [results.measure(task, Quantity("ends", results.suite.steps)) for task in results.tasks]
 
     def cell(index: int, name: str) -> str:
         loss = np.median(ends[index][results.ranked(results.tasks[index]).index(name), :, 0])
         return f"{each[index].place[name]} ({loss:.2g})"
 
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [name, overall.place[name], *(cell(index, name) for index in range(len(each)))]
         for name in (*_FAMILY, "sgd", "adam")
     ]
@@ -151,7 +151,7 @@ def _transfer() -> Table:
     results = _suite("transfer")
     before = _suite("all").standings(among=results.optimizers)
     each = {task: results.standings(task) for task in results.tasks}
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [name, *(standings.place.get(name) for standings in (before, *each.values()))]
         for name in before.names
     ]
@@ -163,7 +163,7 @@ def _transfer() -> Table:
 
 def _twins() -> Table:
     results = _suite("all")
-    firsts = [results.measure(task, Measure("twins")) for task in results.tasks]
+    firsts = [results.measure(task, Quantity("twins")) for task in results.tasks]
     groups: dict[tuple[int, ...], list[str]] = {}
     for name, *first in zip(results.ranked(results.tasks[0]), *firsts, strict=True):
         groups.setdefault(tuple(first), []).append(name)
@@ -175,7 +175,7 @@ def _twins() -> Table:
 def _engines() -> Table:
     ranks = _study("engines").pivot_table("rank", ["task", "optimizer"], "engine", sort=False)
     scopes = {task: ranks.loc[task] for task in ranks.index.unique("task")}
-    rows: list[list[Cell]] = []
+    rows: list[list[Value]] = []
     for scope, both in (scopes | {"overall": ranks.groupby("optimizer").mean()}).items():
         moves = (both.eager - both.compiled).abs()
         most = f"{moves.max():.1f} ({moves.idxmax()})"

@@ -17,9 +17,9 @@ from study import RESULTS
 import optimizerbench as ob
 from optimizerbench.report import table_of
 from optimizerbench.results import Results, publish
-from optimizerbench.results.published import HISTORY_SEEDS
-from optimizerbench.store import to_json
-from optimizerbench.store.published import INDEX, Provenance
+from optimizerbench.results.published.archive import INDEX, Provenance
+from optimizerbench.results.published.suite import HISTORY_SEEDS
+from optimizerbench.results.store import to_json
 
 MOST_BYTES = 32_000_000
 _SUFFIXES = {"markdown": "md", "csv": "csv", "latex": "tex"}

@@ -16,11 +16,12 @@ import pandas as pd
 
 import optimizerbench as ob
 from optimizerbench import ranking
-from optimizerbench.comparing.stored import contestant_of, tasks_of
-from optimizerbench.experiment import Cell, Experiment
+from optimizerbench.experiment.execute import Experiment
+from optimizerbench.experiment.plan import Cell
 from optimizerbench.ranking import Standings
 from optimizerbench.results import Results
 from optimizerbench.suite import Suite, read_suite
+from optimizerbench.tools.compare.stored import contestant_of, tasks_of
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
 FORMS = {
@@ -71,7 +72,7 @@ VARIANTS = {
 
 def ranked(histories: Mapping[str, np.ndarray], suite: Suite) -> Standings:
     won = ranking.beats(list(histories.values()), suite.tie_tolerance)
-    return Standings(list(histories), [won], suite.searches)
+    return Standings(list(histories), [won], suite.repeats)
 
 
 def rows_of(standings: Standings, **labels: Any) -> Rows:

@@ -4,8 +4,16 @@ import numpy as np
 
 import optimizerbench as ob
 from optimizerbench.records import Result, as_setting, digest
-from optimizerbench.store import CellRecord, Choice, Described, Manifest, Search, Store, Trial
-from optimizerbench.store.published import Provenance
+from optimizerbench.results.published.archive import Provenance
+from optimizerbench.results.store import (
+    CellRecord,
+    Choice,
+    Described,
+    Manifest,
+    Search,
+    Store,
+    Trial,
+)
 
 HOSTILE = "<b>&_%=1+1"
 RATES = [0.001, 0.01, 0.1, 1.0]

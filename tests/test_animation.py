@@ -5,20 +5,20 @@ from matplotlib.patches import Ellipse, FancyArrowPatch
 from PIL import Image
 
 import optimizerbench as ob
-from optimizerbench.animation.panel import Panel
-from optimizerbench.animation.surface import Surface, surface_of
-from optimizerbench.animation.trace import BATCH, setting_for, trace
 from optimizerbench.cli import main
 from optimizerbench.field import get_entry
+from optimizerbench.tools.animate.panel import Panel
+from optimizerbench.tools.animate.surface import Surface, surface_of
+from optimizerbench.tools.animate.track import BATCH, setting_for, track
 
 TASK = ob.get_task("sphere-2")
 PROBLEM = TASK.instance(0, "float64")
 OFFSET = PROBLEM.offset.numpy()
 
 
-def traced(name, steps=12, **given):
+def tracked(name, steps=12, **given):
     entry = get_entry(name)
-    return trace(entry, setting_for(entry, given, TASK, 0, steps), PROBLEM, steps)
+    return track(entry, setting_for(entry, given, TASK, 0, steps), PROBLEM, steps)
 
 
 def artists(run, spent, phase, kind):
@@ -29,7 +29,7 @@ def artists(run, spent, phase, kind):
 
 
 def test_esgd_steps_along_the_mean_of_the_arrows_that_are_drawn():
-    run = traced("esgd", lr=0.1)
+    run = tracked("esgd", lr=0.1)
     assert [len(update.points) for update in run.updates] == [BATCH] * 2
     for update in run.updates:
         assert np.array(update.gradients) == pytest.approx(2 * (np.array(update.points) - OFFSET))
@@ -40,7 +40,7 @@ def test_esgd_steps_along_the_mean_of_the_arrows_that_are_drawn():
 
 
 def test_the_film_shows_the_run_that_the_benchmark_scores():
-    points = [update.points[0] for update in traced("adam", lr=0.5).updates]
+    points = [update.points[0] for update in tracked("adam", lr=0.5).updates]
     losses = ob.run_optimizer(
         "adam", "sphere-2", seeds=[0], steps=12, hyperparameters={"lr": 0.5}, engine="eager"
     )
@@ -48,7 +48,7 @@ def test_the_film_shows_the_run_that_the_benchmark_scores():
 
 
 def test_the_ellipse_is_two_deviations_of_the_samples():
-    run = traced("cma-es", sigma=1.5)
+    run = tracked("cma-es", sigma=1.5)
     (first,), (second,) = (artists(run, spent, "sample", Ellipse) for spent in (1, 7))
     assert (first.width, first.height) == pytest.approx((6, 6))
     rim = (
@@ -59,14 +59,14 @@ def test_the_ellipse_is_two_deviations_of_the_samples():
 
 
 def test_the_inner_evaluations_of_a_closure_are_a_path():
-    run = traced("lbfgs", lr=0.1)
+    run = tracked("lbfgs", lr=0.1)
     assert {len(update.points) for update in run.updates} == {1}
     assert (run.updates[0].end == run.updates[1].start).all()
     assert not artists(run, 12, "mean", FancyArrowPatch)
 
 
 def test_the_step_size_is_tuned():
-    assert dict(traced("sgd", steps=4).setting)["lr"] == pytest.approx(0.46, abs=0.01)
+    assert dict(tracked("sgd", steps=4).setting)["lr"] == pytest.approx(0.46, abs=0.01)
 
 
 def test_the_step_size_is_tuned_on_a_negative_loss(tmp_path):

@@ -6,7 +6,7 @@ import torch
 
 import optimizerbench as ob
 from optimizerbench.cli import main
-from optimizerbench.health import examination
+from optimizerbench.tools.check import examination
 
 
 @pytest.fixture(autouse=True)

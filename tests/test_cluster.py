@@ -15,9 +15,10 @@ from distributed import Client
 from sweeps import CAP_SECONDS, LOGGED, everything, gone, lines, python, until
 
 import optimizerbench as ob
-from optimizerbench.experiment import Experiment, plan
+from optimizerbench.experiment.execute import Experiment
+from optimizerbench.experiment.plan import plan
+from optimizerbench.experiment.workers.cluster import connected
 from optimizerbench.suite import read_suite
-from optimizerbench.workers.cluster import connected
 
 SUITE = {
     "tasks": ["task.py-4", "ackley-5", "sphere-6"],
@@ -135,7 +136,7 @@ def test_another_version_is_refused_and_a_lost_scheduler_is_an_error(tmp_path, c
 
 
 def test_without_dask_the_error_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "optimizerbench.workers.cluster", None)
+    monkeypatch.setitem(sys.modules, "optimizerbench.experiment.workers.cluster", None)
     suite = SUITE | {"tasks": ["sphere-4"], "optimizers": ["sgd"]}
     with pytest.raises(ob.InputError, match=r"optimizerbench\[cluster\]"):
         ob.run(suite, tmp_path, cluster="tcp://127.0.0.1:0")

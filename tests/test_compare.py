@@ -9,13 +9,14 @@ import torch
 import optimizerbench as ob
 from optimizerbench import engine
 from optimizerbench.cli import main
-from optimizerbench.comparing.stored import contestant_of
-from optimizerbench.experiment import Contestant, calls, execute
+from optimizerbench.experiment import calls, execute
+from optimizerbench.experiment.contestants import Contestant
 from optimizerbench.experiment.plan import manifest_of, plan
 from optimizerbench.results import publish
-from optimizerbench.store import Manifest
-from optimizerbench.store.published import Provenance
+from optimizerbench.results.published.archive import Provenance
+from optimizerbench.results.store import Manifest
 from optimizerbench.suite import read_suite
+from optimizerbench.tools.compare.stored import contestant_of
 
 HERE = {"jobs": 0, "device": "cpu"}
 SUITE = {
@@ -217,7 +218,7 @@ def test_a_field_must_exist_and_is_never_written_to_or_mixed(stored, monkeypatch
         ob.compare(Empty, against="quick")
     with pytest.raises(ob.InputError, match="only reads"):
         ob.compare(Empty, against=stored, out=stored)
-    monkeypatch.setattr("optimizerbench.comparing.stored.PROTOCOL_VERSION", -1)
+    monkeypatch.setattr("optimizerbench.tools.compare.stored.PROTOCOL_VERSION", -1)
     with pytest.raises(ob.InputError, match="another release's protocol"):
         ob.compare(Empty, against=stored)
 

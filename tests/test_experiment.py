@@ -11,7 +11,10 @@ from sweeps import everything
 import optimizerbench as ob
 from optimizerbench import engine
 from optimizerbench.cli import main
-from optimizerbench.experiment import Experiment, contestants_of, execute, plan
+from optimizerbench.experiment import execute
+from optimizerbench.experiment.contestants import contestants_of
+from optimizerbench.experiment.execute import Experiment
+from optimizerbench.experiment.plan import plan
 from optimizerbench.suite import read_suite
 
 SUITE = {

@@ -21,11 +21,12 @@ import optimizerbench as ob
 from optimizerbench import engine
 from optimizerbench.cli import main
 from optimizerbench.engine.methods import Stepper
-from optimizerbench.experiment import plan, pools, units
-from optimizerbench.store import Store
+from optimizerbench.experiment import pools, units
+from optimizerbench.experiment.plan import plan
+from optimizerbench.experiment.workers import Here
+from optimizerbench.results.store import Store
 from optimizerbench.suite import read_suite
 from optimizerbench.task import Instance
-from optimizerbench.workers import Here
 
 SUITE = {
     "tasks": ["sphere-6"],

@@ -10,11 +10,12 @@ import pytorch_optimizer
 import torch
 
 import optimizerbench as ob
-from optimizerbench import engine, field, source
+from optimizerbench import engine, field
 from optimizerbench.field import catalogue
-from optimizerbench.health.subject import Subject
-from optimizerbench.records import Protocol, Run, as_setting
-from optimizerbench.tuning import space_of
+from optimizerbench.field.space import space_of
+from optimizerbench.records import Convention, Run, as_setting
+from optimizerbench.tools.check.subject import Subject
+from optimizerbench.usercode import source
 
 SPHERE = ob.get_task("sphere-8")
 
@@ -129,22 +130,22 @@ class MySophia(pytorch_optimizer.SophiaH):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "protocol"),
+    ("optimizer", "convention"),
     [
-        (Plain, Protocol()),
-        (factory, Protocol()),
-        (functools.partial(torch.optim.Adam, eps=1e-3), Protocol()),
-        (Polyak, Protocol("closure")),
-        (Sharp, Protocol("step-closure")),
-        (Newton, Protocol(gradient="create-graph")),
-        (MySophia, Protocol(gradient="create-graph")),
-        (OnModule, Protocol(takes="module")),
-        (Climber, Protocol("ask-tell", "none")),
-        (climber, Protocol("ask-tell", "none")),
+        (Plain, Convention()),
+        (factory, Convention()),
+        (functools.partial(torch.optim.Adam, eps=1e-3), Convention()),
+        (Polyak, Convention("closure")),
+        (Sharp, Convention("step-closure")),
+        (Newton, Convention(gradient="create-graph")),
+        (MySophia, Convention(gradient="create-graph")),
+        (OnModule, Convention(takes="module")),
+        (Climber, Convention("ask-tell", "none")),
+        (climber, Convention("ask-tell", "none")),
     ],
 )
-def test_a_protocol_is_found_without_registration(optimizer, protocol):
-    assert field.get_entry(optimizer).protocol == protocol
+def test_a_convention_is_found_without_registration(optimizer, convention):
+    assert field.get_entry(optimizer).convention == convention
     losses = history(optimizer, steps=30)
     assert losses.min() < losses[0]
 
@@ -203,7 +204,7 @@ def test_a_live_class_is_known_by_its_content():
     others = {field.get_entry(typed(**{key: value})).code.digest for key, value in edits.items()}
     assert len(others - {first}) == len(edits)
     script = NOTEBOOK.format(**CELLS)
-    script += "from optimizerbench import source; print(source.describe_live(Mine).digest)"
+    script += "import optimizerbench.usercode.source as s; print(s.describe_live(Mine).digest)"
     env = os.environ | {"PYTHONHASHSEED": "7"}
     fresh = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert fresh.stdout.strip() == first

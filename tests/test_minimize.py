@@ -7,7 +7,7 @@ import torch
 
 import optimizerbench as ob
 from optimizerbench.cli import main
-from optimizerbench.minimizing import Minimum
+from optimizerbench.tools.minimize import Minimum
 
 SMALL = {"population": 12, "generations": 120}
 

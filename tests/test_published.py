@@ -16,7 +16,7 @@ import optimizerbench as ob
 from optimizerbench import resources
 from optimizerbench.report import TABLES
 from optimizerbench.results import publish
-from optimizerbench.store import published_coding as coding
+from optimizerbench.results.published import coding
 
 SUITE = {
     "tasks": ["rosenbrock-8", "ackley-8"],
@@ -86,7 +86,8 @@ def test_a_shipped_suite_opens_by_name_without_torch(root, folder, tmp_path):
     (tmp_path / "s").mkdir()
     (tmp_path / "s" / "paper.tex").touch()
     code = f"""import pathlib, sys
-from optimizerbench import cli, resources
+from optimizerbench import cli
+from optimizerbench import resources
 resources.shipped = lambda folder: pathlib.Path({str(root)!r})
 assert cli.main(["rank", "s"]) == cli.main(["report", "s"]) == 0
 assert "torch" not in sys.modules"""

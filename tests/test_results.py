@@ -7,9 +7,9 @@ from study import RESULTS
 
 import optimizerbench as ob
 from optimizerbench import engine
-from optimizerbench.comparing.stored import contestant_of, tasks_of
 from optimizerbench.records import Run
 from optimizerbench.suite import read_suite
+from optimizerbench.tools.compare.stored import contestant_of, tasks_of
 
 SUITES = ["paper", "grid", "all", "transfer"]
 DRAWING = {

@@ -9,8 +9,8 @@ import pytest
 
 from optimizerbench import HarnessError, InputError, load, run
 from optimizerbench.records import Result, as_setting
-from optimizerbench.store import Choice, Runs, Store
-from optimizerbench.store.files import atomic
+from optimizerbench.results.store import Choice, Runs, Store
+from optimizerbench.results.store.files import atomic
 
 SETTING = as_setting({"lr": 0.1, "betas": [0.9, None]})
 

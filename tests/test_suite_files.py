@@ -4,7 +4,7 @@ import pytest
 from sweeps import LOGGED
 
 from optimizerbench import InputError
-from optimizerbench.experiment import plan
+from optimizerbench.experiment.plan import plan
 from optimizerbench.suite import read_suite
 
 PLAIN = 'tasks = ["ackley-10k"]\noptimizers = ["adam", "sgd"]\nseeds = 2\n'

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from optimizerbench import InputError
+from optimizerbench.experiment.search import propose
+from optimizerbench.field.space import space_of
 from optimizerbench.records import Code, Entry
-from optimizerbench.tuning import propose, space_of
 
 
 def entry(fixed=(), space=None, **defaults):

@@ -14,8 +14,8 @@ import pytest
 from sweeps import CAP_SECONDS, gone, lines, python, until
 
 from optimizerbench.errors import HarnessError
-from optimizerbench.workers import Call, Fault, Pool, Worker, local_pool
-from optimizerbench.workers.pool import Lost
+from optimizerbench.experiment.workers import Call, Fault, Pool, Worker, local_pool
+from optimizerbench.experiment.workers.pool import Lost
 
 MEMORY = 0.3e9
 
@@ -81,7 +81,7 @@ def test_the_limit_starts_again_at_each_yield_and_a_second_attempt_knows():
 
 def test_a_suspended_machine_makes_nothing_overdue(tmp_path):
     script = f"""import os, time, pathlib
-from optimizerbench.workers import Call, Worker
+from optimizerbench.experiment.workers import Call, Worker
 def waits(device, overdue):
     pathlib.Path({str(tmp_path / "pid")!r}).write_text(str(os.getpid()))
     time.sleep(0.5)
@@ -103,7 +103,7 @@ os._exit(0)
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it has to return to Python first")
 def test_a_worker_that_is_stuck_in_c_dies_with_its_parent(tmp_path):
     script = f"""import os, pathlib
-from optimizerbench.workers import Call, Worker
+from optimizerbench.experiment.workers import Call, Worker
 def stuck(device, overdue):
     pathlib.Path({str(tmp_path / "pid")!r}).write_text(str(os.getpid()))
     yield sum(range(10**11))

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.animation import animate
+    from optimizerbench.tools.animate import animate
 
     hyperparameters: dict[str, dict[str, Any]] = {}
     for name, keyword, value in args.set:

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from optimizerbench.health import check
+    from optimizerbench.tools.check import check
 
     report = check(args.target, fixed=dict(args.fix))
     print(report.render(args.format))

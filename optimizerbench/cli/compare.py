@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.comparing import compare
+    from optimizerbench.tools.compare import compare
 
     keys = "against", "field", "tasks", "seeds", "out", "jobs", "device", "engine", "timeout"
     options = {key: getattr(args, key) for key in keys}

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from optimizerbench.errors import InputError
-from optimizerbench.report import FORMATS, Cell, Table
+from optimizerbench.report import FORMATS, Table, Value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,16 +21,16 @@ def execute(args: argparse.Namespace) -> None:
     print(Table("", list(map(str, header)), rows).render(args.format))
 
 
-def _optimizers(names: list[str]) -> Iterator[list[Cell]]:
-    from optimizerbench.health.survey import survey
+def _optimizers(names: list[str]) -> Iterator[list[Value]]:
+    from optimizerbench.tools.check.survey import survey
 
     yield ["optimizer", "article", "library", "engine", "settings", "search space", "remarks"]
     yield from survey(names or ["all"])
 
 
-def _tasks() -> Iterator[list[Cell]]:
-    from optimizerbench import source
+def _tasks() -> Iterator[list[Value]]:
     from optimizerbench.task import functions
+    from optimizerbench.usercode import source
 
     yield ["task", "description"]
     for name, path in functions().items():
@@ -39,7 +39,7 @@ def _tasks() -> Iterator[list[Cell]]:
         yield [name if hasattr(module, "DIM") else f"{name}-DIM", summary]
 
 
-def _suites() -> Iterator[list[Cell]]:
+def _suites() -> Iterator[list[Value]]:
     from optimizerbench.suite import built_in, read_suite
 
     yield ["suite", "description"]

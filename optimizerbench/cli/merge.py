@@ -11,8 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> None:
     from optimizerbench.report import ranking_table
     from optimizerbench.results import load
-    from optimizerbench.store import Store
-    from optimizerbench.store.merge import merge
+    from optimizerbench.results.store import Store
+    from optimizerbench.results.store.merge import merge
 
     out = Store(args.out)
     with out.locked():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from optimizerbench.errors import InputError
 
 if TYPE_CHECKING:
-    from optimizerbench.minimizing import Minimum
+    from optimizerbench.tools.minimize import Minimum
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from optimizerbench.minimizing import CostError, Minimum, minimize
+    from optimizerbench.tools.minimize import CostError, Minimum, minimize
 
     if args.plot:
         _check_plot(args.plot)

@@ -6,7 +6,7 @@ from optimizerbench.cli.run import names
 from optimizerbench.errors import InputError
 from optimizerbench.report import FORMATS, table_of
 from optimizerbench.results import load
-from optimizerbench.store import to_json
+from optimizerbench.results.store import to_json
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from optimizerbench.experiment import Experiment
+    from optimizerbench.experiment.execute import Experiment
 
 
 def names(text: str) -> list[str]:
@@ -37,7 +37,8 @@ def execute(args: argparse.Namespace) -> int:
     flags = {key: getattr(args, key) for key in ("optimizers", "tasks", "seeds", "steps")}
     suite = read_suite(args.suite, **flags)
 
-    from optimizerbench.experiment import Experiment, plan
+    from optimizerbench.experiment.execute import Experiment
+    from optimizerbench.experiment.plan import plan
 
     out = args.out or Path("results", Path(args.suite).stem)
     experiment = Experiment(plan(suite), out, args.device, args.engine, args.cluster, args.only)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from optimizerbench import source
 from optimizerbench.engine.eager import raise_if_machines_fault, run_eagerly, seeded, status
 from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
 from optimizerbench.errors import HarnessError
-from optimizerbench.records import Result, Run, Task
+from optimizerbench.records import Result, Run, TaskRecord
 from optimizerbench.task import Instance, instance
+from optimizerbench.usercode import source
 
 _CPU_COORDINATES = 40_000
 """Per block: a few vectors of this size stay in a core's L2 cache through all the steps."""
@@ -114,7 +114,7 @@ def _run_group(
 
 
 @functools.lru_cache(maxsize=2)
-def _instances(task: Task, dtype: str) -> Callable[[int], Instance]:
+def _instances(task: TaskRecord, dtype: str) -> Callable[[int], Instance]:
     """Every setting and optimizer meets the same seeds, and a draw costs some ten steps."""
     kept = max(1, min(256, _KEPT_COORDINATES // task.dim))
     return functools.lru_cache(maxsize=kept)(lambda seed: instance(task, seed, dtype))

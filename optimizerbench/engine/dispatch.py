@@ -44,7 +44,7 @@ def estimated_seconds(run: Run, engine: EngineName, device: str = "cpu") -> floa
 
 def why_not_compiled(sample: Run) -> str:
     """Return what keeps a run from the compiled engine, or an empty string. Compiles nothing."""
-    if sample.entry.protocol.call == "ask-tell":
+    if sample.entry.convention.call == "ask-tell":
         return "ask-and-tell optimizers are not recorded"
     with _one_thread():
         plan = compiled.schedule(sample)

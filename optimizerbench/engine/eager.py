@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optimizerbench import source
 from optimizerbench.engine import methods
 from optimizerbench.errors import HarnessError, SetupError, TaskError
 from optimizerbench.records import Result, Run, Status
 from optimizerbench.task import Instance, instance
+from optimizerbench.usercode import source
 
 
 class _Ended(BaseException):

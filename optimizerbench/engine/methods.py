@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from optimizerbench import source
 from optimizerbench.records import Code, Entry, SameAs
 from optimizerbench.task import Instance
+from optimizerbench.usercode import source
 
 Evaluate = Callable[[Sequence[Tensor]], Tensor]
 """Spends one evaluation on the given parameters, and returns the loss."""
@@ -31,7 +31,7 @@ def build(entry: Entry, setting: Mapping[str, Any], problem: Instance) -> Method
             keywords[name] = source.load(value)
         elif isinstance(value, SameAs):
             keywords[name] = keywords.get(value.keyword, entry.defaults[value.keyword])
-    kind = AskTell if entry.protocol.call == "ask-tell" else Stepper
+    kind = AskTell if entry.convention.call == "ask-tell" else Stepper
     return kind(entry, keywords, problem)
 
 
@@ -39,7 +39,7 @@ class Stepper:
     """A `torch.optim.Optimizer`."""
 
     def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
-        self.protocol = entry.protocol
+        self.convention = entry.convention
         self.params = [torch.nn.Parameter(part.clone()) for part in problem.split(problem.start)]
         self.optimizer = self._construct(source.load(entry.code), keywords)
         if not hasattr(self.optimizer, "step"):
@@ -48,9 +48,9 @@ class Stepper:
             self.optimizer.train()
 
     def _construct(self, make: Any, keywords: dict[str, Any]) -> Any:
-        flag = self.protocol.matrix_flag
+        flag = self.convention.matrix_flag
         params = [{"params": [p], flag: p.dim() > 1} if flag else p for p in self.params]
-        match self.protocol.takes:
+        match self.convention.takes:
             case "params":
                 return make(params, **keywords)
             case "params-by-name":
@@ -63,12 +63,12 @@ class Stepper:
     def update(self, evaluate: Evaluate) -> None:
         def closure() -> Tensor:
             self._clear()
-            with torch.set_grad_enabled(self.protocol.gradient != "none"):
+            with torch.set_grad_enabled(self.convention.gradient != "none"):
                 loss = evaluate(self.params)
             self._backward(loss)
             return loss
 
-        match self.protocol.call:
+        match self.convention.call:
             case "step":
                 closure()
                 self.optimizer.step()
@@ -82,14 +82,14 @@ class Stepper:
         self._clear()
 
     def _clear(self) -> None:
-        if not self.protocol.keeps_grad:
+        if not self.convention.keeps_grad:
             for p in self.params:
                 p.grad = None
 
     def _backward(self, loss: Tensor) -> None:
-        if self.protocol.gradient == "first":
+        if self.convention.gradient == "first":
             loss.backward()
-        elif self.protocol.gradient == "create-graph":
+        elif self.convention.gradient == "create-graph":
             gradients = torch.autograd.grad(loss, self.params, create_graph=True)
             for p, gradient in zip(self.params, gradients, strict=True):
                 p.grad = gradient

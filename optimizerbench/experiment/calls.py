@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from optimizerbench import engine, resources, source
+from optimizerbench import engine, resources
 from optimizerbench.errors import InputError
 from optimizerbench.records import Code, EngineName, Result, Run
+from optimizerbench.usercode import source
 
 PRELOAD = (__name__,)
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from optimizerbench import field
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.experiment import calls
-from optimizerbench.records import Entry, Protocol, Run, Setting, as_setting
+from optimizerbench.experiment.workers import Call, Fault, Here, Worker, memory_share
+from optimizerbench.field.space import Space, default_rules, is_value, space_of
+from optimizerbench.records import Convention, Entry, Run, Setting, as_setting
 from optimizerbench.suite import Listing, Suite
 from optimizerbench.task import get_task
-from optimizerbench.tuning import Space, default_rules, is_value, space_of
-from optimizerbench.workers import Call, Fault, Here, Worker, memory_share
 
 _CONSTRUCTING_SECONDS = 30.0
 
@@ -74,7 +74,7 @@ def _contestant(listing: Listing, suite: Suite, worker: Worker) -> Contestant:
     return contestant
 
 
-def _isolated(worker: Worker, trial: Callable[[], Protocol]) -> Protocol | None:
+def _isolated(worker: Worker, trial: Callable[[], Convention]) -> Convention | None:
     call = Call(lambda device, overdue: [trial()], _CONSTRUCTING_SECONDS)
     try:
         return worker.answer(call.packed(), "cpu")[0]

@@ -16,11 +16,11 @@ from optimizerbench.experiment.ledger import Ledger
 from optimizerbench.experiment.plan import Cell, changes, manifest_of, plan
 from optimizerbench.experiment.scheduler import Scheduler
 from optimizerbench.experiment.sweep import sweep
+from optimizerbench.experiment.workers import Pool
 from optimizerbench.results import Results
-from optimizerbench.store import Damaged, Manifest, Store
-from optimizerbench.store.repair import device_of_runs, repair
+from optimizerbench.results.store import Damaged, Manifest, Store
+from optimizerbench.results.store.repair import device_of_runs, repair
 from optimizerbench.suite import Suite, read_suite
-from optimizerbench.workers import Pool
 
 _CLUSTER_DEVICES = ("auto", "cpu", "cuda")
 _TINY_SECONDS = 5.0  # less work than this is done before workers would have imported torch

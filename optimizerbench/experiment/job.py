@@ -12,9 +12,9 @@ from optimizerbench.experiment.ledger import Ledger
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.experiment.scheduler import Unit
 from optimizerbench.experiment.sweep import sweep
+from optimizerbench.experiment.workers import Call, Fault
 from optimizerbench.records import Result
-from optimizerbench.store import Choice, Pair, Runs
-from optimizerbench.workers import Call, Fault
+from optimizerbench.results.store import Choice, Pair, Runs
 
 _Rounds = Generator[list[Unit], None, Any]
 

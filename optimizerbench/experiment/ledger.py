@@ -9,9 +9,9 @@ from tqdm import tqdm
 from optimizerbench.engine import estimated_seconds
 from optimizerbench.errors import HarnessError
 from optimizerbench.experiment.plan import Cell
+from optimizerbench.experiment.workers.calls import Fault, MachineFault
 from optimizerbench.results import evaluation_runs
-from optimizerbench.store import CellRecord, Choice, Manifest, Search, Store
-from optimizerbench.workers.calls import Fault, MachineFault
+from optimizerbench.results.store import CellRecord, Choice, Manifest, Search, Store
 
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} left{postfix}"
 _log = logging.getLogger("optimizerbench")

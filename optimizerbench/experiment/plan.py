@@ -12,11 +12,21 @@ from typing import Any
 from optimizerbench import field, resources
 from optimizerbench.errors import InputError
 from optimizerbench.experiment.contestants import contestants_of
-from optimizerbench.records import PROTOCOL_VERSION, Code, Entry, Run, SameAs, Setting, Task, digest
-from optimizerbench.store import Described, Manifest, Search
+from optimizerbench.experiment.search import settings_offered
+from optimizerbench.field.space import Space
+from optimizerbench.records import (
+    PROTOCOL_VERSION,
+    Code,
+    Entry,
+    Run,
+    SameAs,
+    Setting,
+    TaskRecord,
+    digest,
+)
+from optimizerbench.results.store import Described, Manifest, Search
 from optimizerbench.suite import PROTOCOL_KEYS, Suite
 from optimizerbench.task import distinct, get_task
-from optimizerbench.tuning import Space, settings_offered
 
 LIBRARIES = ("optimizerbench", "torch", "pytorch-optimizer", "numpy", "optuna")
 MAX_SETTINGS = 10_000
@@ -28,7 +38,7 @@ class Cell:
     """One optimizer on one task."""
 
     suite: Suite
-    task: Task
+    task: TaskRecord
     entry: Entry
     space: Space
     searches: Sequence[Search] = ()
@@ -66,7 +76,7 @@ class Cell:
 
     def planned(self, known_searches: int = 0) -> int:
         """Return the number of its runs, leaving out the tuning of the known searches."""
-        searches = max(0, self.suite.searches - known_searches) if self.space.size > 1 else 0
+        searches = max(0, self.suite.repeats - known_searches) if self.space.size > 1 else 0
         return searches * self.offered * self.suite.tuning.seeds + self.suite.seeds
 
 
@@ -112,7 +122,7 @@ def changes(earlier: Manifest, manifest: Manifest) -> Iterator[str]:
         yield f"the code or the settings of {', '.join(edited)} have changed; {kept}"
 
 
-def _task(task: Task) -> Described:
+def _task(task: TaskRecord) -> Described:
     details = {"function": task.function, "dim": task.dim, "box": task.box, "offset": task.offset}
     return _described(digest(task), task.code, details)
 
@@ -121,7 +131,7 @@ def _optimizer(entry: Entry, space: Space) -> Described:
     details = {
         "fixed": {key: _shown(value) for key, value in entry.fixed},
         "space": {axis.name: axis.values for axis in space.axes},
-        "protocol": dataclasses.asdict(entry.protocol),
+        "protocol": dataclasses.asdict(entry.convention),
     }
     return _described(digest(entry, space), entry.code, details)
 

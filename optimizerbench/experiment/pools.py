@@ -11,7 +11,7 @@ from joblib import cpu_count
 from optimizerbench.errors import InputError
 from optimizerbench.experiment import calls, needs
 from optimizerbench.experiment.plan import LIBRARIES, Cell
-from optimizerbench.workers import Call, Here, Pool, local_pool, memory_share
+from optimizerbench.experiment.workers import Call, Here, Pool, local_pool, memory_share
 
 _COUNTING_SECONDS = 300.0
 _PREPARING_SECONDS = 600.0
@@ -63,7 +63,7 @@ def cluster(
 ) -> Iterator[tuple[Pool, str]]:
     """Give a cluster's pool, and the device that its workers settle `auto` on."""
     try:
-        from optimizerbench.workers.cluster import Cluster, connected
+        from optimizerbench.experiment.workers.cluster import Cluster, connected
     except ModuleNotFoundError as error:
         raise InputError("--cluster needs Dask: pip install 'optimizerbench[cluster]'") from error
     used = {code.version.partition(" ")[0] for cell in cells for code in calls.codes(cell.sample)}

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from optimizerbench.workers import Call, Fault, Pool
+from optimizerbench.experiment.workers import Call, Fault, Pool
 
 _LOOK_SECONDS = 1.0
 

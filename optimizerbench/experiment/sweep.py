@@ -5,10 +5,11 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 
 import numpy as np
 
-from optimizerbench import ranking, tuning
+from optimizerbench import ranking
+from optimizerbench.experiment import search
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.results import evaluation_runs
-from optimizerbench.store import Pair, Search, Trial
+from optimizerbench.results.store import Pair, Search, Trial
 
 Sweep = Generator[list[Pair], None, list[Search]]
 """Yields the runs that must be stored before it can go on, and returns the searches."""
@@ -17,8 +18,8 @@ Read = Callable[[Sequence[Pair]], np.ndarray]
 
 
 def sweep(cell: Cell, read: Read) -> Sweep:
-    searches = list(cell.searches[: cell.suite.searches])
-    repeats = range(len(searches), cell.suite.searches)
+    searches = list(cell.searches[: cell.suite.repeats])
+    repeats = range(len(searches), cell.suite.repeats)
     if cell.space.size == 1:
         searches += [Search(winner=dict(cell.sample.setting))] * len(repeats)
     else:
@@ -31,7 +32,7 @@ def sweep(cell: Cell, read: Read) -> Sweep:
 def _tune(cell: Cell, repeats: range, read: Read) -> Sweep:
     """Advance all the searches together, so that each round is as large as it can be."""
     rules = cell.suite.tuning
-    proposals = {r: tuning.propose(cell.space, rules.method, rules.budget, r) for r in repeats}
+    proposals = {r: search.propose(cell.space, rules.method, rules.budget, r) for r in repeats}
     rounds = {repeat: next(proposals[repeat]) for repeat in repeats}
     tried: dict[int, dict[tuple[int, ...], np.ndarray]] = {repeat: {} for repeat in repeats}
     while rounds:

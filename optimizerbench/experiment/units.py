@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from optimizerbench.engine import estimated_seconds
 from optimizerbench.records import EngineName, Run
-from optimizerbench.store import Pair
+from optimizerbench.results.store import Pair
 
 _UNIT_SECONDS = 3.0
 _UNIT_LOSSES = 2**22  # bounds the memory of a unit of very cheap runs

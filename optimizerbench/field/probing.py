@@ -9,24 +9,25 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from optimizerbench import engine, source
-from optimizerbench.records import Entry, Protocol, Result, Run, Setting
+from optimizerbench import engine
+from optimizerbench.records import Convention, Entry, Result, Run, Setting
 from optimizerbench.task import get_task
+from optimizerbench.usercode import source
 
 TRIAL_TASKS = ("sphere-16", "matrix-quadratic-16")
 _STEPS = 24  # enough to reach a Hessian that is refreshed only now and then
 _MODULE_NAMES = ("model", "module", "net", "network")
 _MISSED_CLOSURE = ("closure", "'NoneType' object is not callable")
 _UNUSUAL_WORDS = ("autograd", "backward", "use_muon")
-_ASK_TELL = Protocol("ask-tell", "none")
+_ASK_TELL = Convention("ask-tell", "none")
 
 
-def candidates(entry: Entry, inherited: Protocol | None) -> list[Protocol]:
-    """Return the protocols that reading the code leaves open, the likeliest first."""
+def candidates(entry: Entry, inherited: Convention | None) -> list[Convention]:
+    """Return the conventions that reading the code leaves open, the likeliest first."""
     make = source.load(entry.code)
     if hasattr(make, "ask") and hasattr(make, "tell"):
         return [_ASK_TELL]
-    plain = Protocol(takes=_takes(make), keeps_grad=bool(inherited and inherited.keeps_grad))
+    plain = Convention(takes=_takes(make), keeps_grad=bool(inherited and inherited.keeps_grad))
     if hasattr(make, "fused_backward"):
         return [dataclasses.replace(plain, call="fused-backward")]
     first = inherited or plain
@@ -53,36 +54,40 @@ def candidates(entry: Entry, inherited: Protocol | None) -> list[Protocol]:
     return list(dict.fromkeys([first, *others, *([] if inspect.isclass(make) else [_ASK_TELL])]))
 
 
-def probe(entry: Entry, protocols: Sequence[Protocol], setting: Setting) -> Protocol:
-    """Return the first protocol that moves it, or else the one that best shows what is wrong."""
+def probe(entry: Entry, conventions: Sequence[Convention], setting: Setting) -> Convention:
+    """Return the first convention that moves it, or else the one that best shows what is wrong."""
 
     @functools.cache
-    def trial(task: str, protocol: Protocol) -> Result:
-        run = Run(dataclasses.replace(entry, protocol=protocol), setting, get_task(task), 0, _STEPS)
+    def trial(task: str, convention: Convention) -> Result:
+        run = Run(
+            dataclasses.replace(entry, convention=convention), setting, get_task(task), 0, _STEPS
+        )
         with contextlib.redirect_stdout(io.StringIO()):
             return engine.compute([run], "eager", "cpu")[0]
 
-    def misleading(pair: tuple[str, Protocol]) -> tuple[bool, bool]:
+    def misleading(pair: tuple[str, Convention]) -> tuple[bool, bool]:
         message = trial(*pair).message
         return bool(message), any(hint in message.partition(" (/")[0] for hint in _MISSED_CLOSURE)
 
-    pairs = list(itertools.product(TRIAL_TASKS, protocols))
-    for task, protocol in pairs:
-        result = trial(task, protocol)
+    pairs = list(itertools.product(TRIAL_TASKS, conventions))
+    for task, convention in pairs:
+        result = trial(task, convention)
         if not result.message and (result.history != result.history[0]).any():
-            return _with_first_gradient(protocol, functools.partial(trial, task))
+            return _with_first_gradient(convention, functools.partial(trial, task))
     return min(pairs, key=misleading)[1]
 
 
-def _with_first_gradient(protocol: Protocol, trial: Callable[[Protocol], Result]) -> Protocol:
+def _with_first_gradient(
+    convention: Convention, trial: Callable[[Convention], Result]
+) -> Convention:
     """Tell SAM from L-BFGS: a gradient that is there already changes where it first evaluates.
 
     Without that gradient SAM would run too, but as its base optimizer.
     """
-    primed = dataclasses.replace(protocol, call="step-closure")
-    if protocol.call != "closure" or trial(primed).message:
-        return protocol
-    return primed if trial(primed).history[1] != trial(protocol).history[0] else protocol
+    primed = dataclasses.replace(convention, call="step-closure")
+    if convention.call != "closure" or trial(primed).message:
+        return convention
+    return primed if trial(primed).history[1] != trial(convention).history[0] else convention
 
 
 def _takes(make: Any) -> Any:

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from optimizerbench import source
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.field import keywords, probing
 from optimizerbench.field.catalogue import fields, inherited, known
-from optimizerbench.records import Code, Entry, Protocol, SameAs, Task, as_setting
+from optimizerbench.field.space import space_of
+from optimizerbench.records import Code, Convention, Entry, SameAs, TaskRecord, as_setting
 from optimizerbench.task.instance import shapes
-from optimizerbench.tuning import space_of
+from optimizerbench.usercode import source
 
 STEP_SIZES = ("lr", "learning_rate", "step_size")
-Isolate = Callable[[Callable[[], Protocol]], Protocol | None]
+Isolate = Callable[[Callable[[], Convention]], Convention | None]
 """Calls a function where it can do no harm, and gives None if it does not come back."""
 
 
@@ -30,19 +30,19 @@ def get_entry(
 ) -> Entry:
     """Return the entry of a known name, `FILE.py:CLASS`, `MODULE:CLASS`, a class or a function.
 
-    An unknown optimizer may be tried out to find its protocol. `fixed` and `space` serve only that
-    trial, since its constructor may require them.
+    An unknown optimizer may be tried out to find its convention. `fixed` and `space` serve only
+    that trial, since its constructor may require them.
     """
     if isinstance(optimizer, str) and ":" not in optimizer:
         return _known_entry(optimizer)
-    entry, protocol = _new_entry(*_named_code(optimizer, base))
-    first, *others = protocols = probing.candidates(entry, protocol)
+    entry, convention = _new_entry(*_named_code(optimizer, base))
+    first, *others = conventions = probing.candidates(entry, convention)
     if not others:
-        return dataclasses.replace(entry, protocol=first)
+        return dataclasses.replace(entry, convention=first)
     setting = as_setting(dict(space_of(entry, own=space).middle) | dict(fixed or {}))
-    trial = functools.partial(probing.probe, entry, protocols, setting)
+    trial = functools.partial(probing.probe, entry, conventions, setting)
     found = isolate(trial) if isolate and entry.code.live is None else trial()
-    return dataclasses.replace(entry, protocol=found or first)
+    return dataclasses.replace(entry, convention=found or first)
 
 
 def _known_entry(typed: str) -> Entry:
@@ -65,8 +65,8 @@ def _named_code(optimizer: Any, base: Path) -> tuple[str, Code]:
     return name, source.describe_live(optimizer)
 
 
-def _new_entry(name: str, code: Code) -> tuple[Entry, Protocol | None]:
-    """Return an entry without its protocol, and that of a known optimizer that it derives from."""
+def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
+    """Return an entry without its convention, and that of the known optimizer it derives from."""
     make = source.load(code)
     if not _may_be_optimizer(make):
         raise InputError(
@@ -80,7 +80,7 @@ def _new_entry(name: str, code: Code) -> tuple[Entry, Protocol | None]:
     if "base_optimizer" in keywords.required(make):
         quirks["classes"] = {"base_optimizer": "torch.optim:SGD"}
     entry = _entry(name, code, quirks, accepted)
-    return entry, None if parent is None else entry.protocol
+    return entry, None if parent is None else entry.convention
 
 
 def _may_be_optimizer(make: Any) -> bool:
@@ -107,7 +107,7 @@ def _entry(name: str, code: Code, quirks: Mapping[str, Any], defaults: dict[str,
     return Entry(
         name=name,
         code=code,
-        protocol=Protocol(**quirks.get("protocol", {})),
+        convention=Convention(**quirks.get("convention", {})),
         fixed=as_setting(quirks.get("fixed", {}) | unset | classes | tied),
         defaults=dict(ChainMap(defaults, *inner)),
         space=quirks.get("space", {}),
@@ -145,9 +145,9 @@ def check_required(entry: Entry, given: Iterable[str]) -> None:
             )
 
 
-def why_skipped(entry: Entry, task: Task) -> str:
+def why_skipped(entry: Entry, task: TaskRecord) -> str:
     """Return why an optimizer cannot run a task, or an empty string if it can."""
-    sides = [(task.dim,)] if entry.protocol.call == "ask-tell" else shapes(task)
+    sides = [(task.dim,)] if entry.convention.call == "ask-tell" else shapes(task)
     if entry.matrices_only and any(len(shape) != 2 for shape in sides):
         return "takes matrices only"
     if entry.max_dim is not None and any(n > entry.max_dim for shape in sides for n in shape):

@@ -19,7 +19,7 @@ from optimizerbench.errors import InputError
 from optimizerbench.ranking import measures
 from optimizerbench.report import captions, plotdata
 from optimizerbench.results import Results, views
-from optimizerbench.store.files import atomic
+from optimizerbench.results.store.files import atomic
 
 _UNDATED: dict[str, dict[str, Any]] = {
     "png": {},
@@ -115,7 +115,7 @@ def _curves(results: Results, colours: Colours) -> Figure:
     figure, panels = _panels(results.ranked_tasks(), colours, title)
     steps = measures.curve_steps(results.suite.steps)
     for task, axes in panels.items():
-        curves = results.measure(task, views.Measure("curves"))
+        curves = results.measure(task, views.Quantity("curves"))
         drawn = {n: c for n, c in zip(results.ranked(task), curves, strict=True) if n in colours}
         fit = _loss_axis(axes, list(drawn.values()), plotdata.ceiling(curves))
         for name, quantiles in drawn.items():
@@ -132,7 +132,7 @@ def _sensitivity(results: Results, colours: Colours) -> Figure:
     for task, axes in panels.items():
         names = [name for name in colours if name in results.ranked(task)]
         drawn = {name: plotdata.sensitivity(results, task, name) for name in names}
-        ceiling = plotdata.ceiling(results.measure(task, views.Measure("curves")))
+        ceiling = plotdata.ceiling(results.measure(task, views.Quantity("curves")))
         fit = _loss_axis(axes, [np.array(losses) for *_, losses in drawn.values()], ceiling)
         for name, (_, values, losses) in drawn.items():
             axes.plot(values, fit(np.array(losses)), ".-", color=colours[name])

@@ -15,7 +15,7 @@ from optimizerbench.ranking import Standings, measures
 from optimizerbench.report import captions, plotdata, tables
 from optimizerbench.results import Published, Results, views
 from optimizerbench.results.flags import KINDS
-from optimizerbench.store.files import atomic
+from optimizerbench.results.store.files import atomic
 
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = ("dom.js", "chart.js", "board.js", "panels.js", "main.js")
@@ -62,7 +62,7 @@ def _data(results: Results, picked: Sequence[str]) -> dict[str, Any]:
         "colours": plotdata.COLOURS,
         "steps": measures.curve_steps(results.suite.steps).tolist(),
         "checkpoints": views.checkpoints(results.suite.steps),
-        "searches": results.suite.searches,
+        "searches": results.suite.repeats,
         "overall": _scope(results, None),
         "tasks": tasks,
         "notes": [
@@ -114,7 +114,7 @@ def _view(results: Results, name: str, standings: Standings) -> dict[str, Any]:
 
 
 def _task(results: Results, task: str) -> dict[str, Any]:
-    curves = results.summary(task)[views.Measure("curves")]
+    curves = results.summary(task)[views.Quantity("curves")]
     flags, names = results.flags(task), results.ranked(task)
     success = tables.success_cells(names, results.evaluations_to(task, views.DEFAULT_TARGET))
     cells = []
@@ -153,7 +153,7 @@ def _protocol(results: Results) -> list[tuple[str, str]]:
         "evaluations in a run": suite.steps,
         "tuning": f"{tuning.method}: {offered}",
         "tuning seeds": tuning.seeds,
-        "searches": suite.searches,
+        "searches": suite.repeats,
         "box": ", ".join(f"[{low:g}, {high:g}]" for low, high in sorted(boxes)),
         **suite.model_dump(include={"offset", "dtype", "measure", "tie_tolerance", "aggregate"}),
         "device": manifest.device,

@@ -45,14 +45,14 @@ class Number:
         return f"{self.value:{self.spec}}{margin}"
 
 
-Cell = str | int | Number | None
+Value = str | int | Number | None
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Value]]
     notes: Sequence[str] = ()
 
     def render(self, form: str = "table", styled: bool | None = None) -> str:
@@ -99,7 +99,7 @@ class Table:
         return "\n".join([*comments, rf"\begin{{tabular}}{{{sides}}}", *body, r"\end{tabular}"])
 
     def _marked(self, form: str, escape: Callable[[str], str]) -> list[list[str]]:
-        rows: list[Sequence[Cell]] = [self.header, *self.rows]
+        rows: list[Sequence[Value]] = [self.header, *self.rows]
         return [[_medal(cell, escape(_shown(cell)), form) for cell in row] for row in rows]
 
     def _align(self) -> str:
@@ -118,11 +118,11 @@ class Table:
         return [name for name, _ in named], list(map(list, rows))
 
 
-def columns(rows: Sequence[Sequence[Cell]], align: str, styled: bool = False) -> str:
+def columns(rows: Sequence[Sequence[Value]], align: str, styled: bool = False) -> str:
     """Lay out rows as plain text. `align` has `<` or `>` for each column."""
     widths = [max(len(_shown(cell)) for cell in column) for column in zip(*rows, strict=True)]
 
-    def padded(cell: Cell, side: str, width: int) -> str:
+    def padded(cell: Value, side: str, width: int) -> str:
         text = _shown(cell)
         gap, text = " " * (width - len(text)), _medal(cell, text, "table") if styled else text
         return text + gap if side == "<" else gap + text
@@ -130,11 +130,11 @@ def columns(rows: Sequence[Sequence[Cell]], align: str, styled: bool = False) ->
     return "\n".join("  ".join(map(padded, row, align, widths)).rstrip() for row in rows)
 
 
-def _shown(cell: Cell) -> str:
+def _shown(cell: Value) -> str:
     return "-" if cell is None else _printable(str(cell))
 
 
-def _medal(cell: Cell, text: str, form: str) -> str:
+def _medal(cell: Value, text: str, form: str) -> str:
     if isinstance(cell, Number) and cell.place and cell.place <= 3:
         return _MEDALS[form][cell.place - 1].format(text)
     return text

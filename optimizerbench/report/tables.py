@@ -13,10 +13,10 @@ from optimizerbench.ranking import Standings, statistics
 from optimizerbench.records import Setting, as_setting
 from optimizerbench.report import captions
 from optimizerbench.report.plotdata import BASELINES
-from optimizerbench.report.table import Cell, Number, Table
+from optimizerbench.report.table import Number, Table, Value
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
-from optimizerbench.store import Search
+from optimizerbench.results.store import Search
 
 Success = tuple[Number, Number | None]
 """The share of seeds that reach a target, and the evaluations that it took them."""
@@ -84,7 +84,7 @@ def settings_tried(results: Results, name: str) -> int:
 def _ranks(results: Results, query: Query) -> Table:
     tasks = {task: (query.standings(results, task), results.flags(task)) for task in results.tasks}
     overall = query.standings(results)
-    rows: list[list[Cell]] = []
+    rows: list[list[Value]] = []
     used: set[str] = set()
     for name in query.shown(in_order(results, overall)):
         kinds = [k for k in KINDS if any(k in flags.get(name, ()) for _, flags in tasks.values())]
@@ -125,14 +125,14 @@ def best_setting(searches: Sequence[Search]) -> tuple[Setting, int]:
 
 
 def _settings(results: Results, query: Query) -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[list[Value]] = []
     flags = {task: results.flags(task) for task in results.tasks}
     for name, task in _cells(results, query):
         setting, wins = best_setting(results.searches(task, name))
         tried, edge = results.cell(task, name).settings_tried, flags[task].get(name, {}).get("edge")
         rows.append([name, task, captions.setting(setting), wins, tried, edge or ""])
     header = ["optimizer", "task", "best setting", "searches won", "settings", "edge"]
-    title = f"Best hyperparameters (searches: {results.suite.searches})"
+    title = f"Best hyperparameters (searches: {results.suite.repeats})"
     return Table(title, header, rows)
 
 
@@ -147,7 +147,7 @@ def _success(results: Results, query: Query) -> Table:
     if query.optimizers:
         names = [n for n in names if n in (*query.optimizers, *BASELINES, names[0])]
     header, seeds, steps = ["optimizer"], results.suite.seeds, query.after or results.suite.steps
-    rows: list[list[Cell]] = [[name] for name in names]
+    rows: list[list[Value]] = [[name] for name in names]
     for task in results.ranked_tasks():
         spent = results.evaluations_to(task, query.target)
         spent = np.where(spent <= steps, spent, 0)
@@ -183,7 +183,7 @@ def view_standings(results: Results, task: str | None = None) -> dict[str, Stand
 def _views(results: Results, query: Query) -> Table:
     each = view_standings(results)
     overall = next(iter(each.values()))
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [name, *(rank_cell(standings, name) for standings in each.values())]
         for name in query.shown(overall.names)
     ]
@@ -195,7 +195,7 @@ def _wins(results: Results, query: Query) -> Table:
     overall = query.standings(results)
     names, wins = query.shown(overall.names), overall.wins
     kept = [overall.names.index(name) for name in names]
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [name, *(None if a == b else Number(float(wins[a, b]), ".0%") for b in kept)]
         for a, name in zip(kept, names, strict=True)
     ]
@@ -205,7 +205,7 @@ def _wins(results: Results, query: Query) -> Table:
 
 def _groups(results: Results, query: Query) -> Table:
     overall = query.standings(results)
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [overall.place[group[0]], overall.place[group[-1]], ", ".join(group)]
         for group in overall.groups
         if query.shown(group)
@@ -217,7 +217,7 @@ def _groups(results: Results, query: Query) -> Table:
 def _agreement(results: Results, query: Query) -> Table:
     each = {task: query.standings(results, task).average_rank for task in results.ranked_tasks()}
 
-    def cell(a: dict[str, float], b: dict[str, float]) -> Cell:
+    def cell(a: dict[str, float], b: dict[str, float]) -> Value:
         rho = statistics.named_agreement(a, b)
         return None if np.isnan(rho) else Number(round(rho, 6))
 
@@ -228,7 +228,7 @@ def _agreement(results: Results, query: Query) -> Table:
 
 def _flags(results: Results, query: Query) -> Table:
     flags = {task: results.flags(task) for task in results.tasks}
-    rows: list[list[Cell]] = [
+    rows: list[list[Value]] = [
         [name, task, kind, text]
         for name, task in _cells(results, query)
         for kind, text in flags[task].get(name, {}).items()

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from optimizerbench.errors import InputError
 from optimizerbench.results.folder import Results, evaluation_runs
-from optimizerbench.results.published import Published, publish
-from optimizerbench.store import Store
-from optimizerbench.store.published import INDEX, shipped_suites
+from optimizerbench.results.published.archive import INDEX, shipped_suites
+from optimizerbench.results.published.suite import Published, publish
+from optimizerbench.results.store import Store
 
 __all__ = ["Published", "Results", "evaluation_runs", "load", "publish"]
 

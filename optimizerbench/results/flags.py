@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from optimizerbench.results.views import Measure
+from optimizerbench.results.views import Quantity
 
 if TYPE_CHECKING:
     from optimizerbench.results.folder import Results
@@ -20,7 +20,7 @@ _LEAST_VALUES = 4  # on a shorter axis, such as a beta's, most values are at an 
 def flags(results: "Results", task: str) -> dict[str, dict[str, str]]:
     """Return {optimizer: {kind: sentence}}, for the optimizers that have a flag."""
     names = results.ranked(task)
-    first = results.measure(task, Measure("twins")).tolist() if names else []
+    first = results.measure(task, Quantity("twins")).tolist() if names else []
     found = {}
     for name, family in sorted(zip(names, first, strict=True)):
         twins = sorted(n for n, f in zip(names, first, strict=True) if f == family and n != name)

@@ -13,8 +13,8 @@ from optimizerbench.errors import InputError, unknown
 from optimizerbench.ranking import Standings, measures
 from optimizerbench.records import Setting, as_setting
 from optimizerbench.results import flags, frames, views
-from optimizerbench.results.views import By, Measure
-from optimizerbench.store import CellRecord, Manifest, Pair, Runs, Search, Store
+from optimizerbench.results.store import CellRecord, Manifest, Pair, Runs, Search, Store
+from optimizerbench.results.views import By, Quantity
 from optimizerbench.suite import STORED, Suite
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Results:
 
     def searches(self, task: str, optimizer: str) -> Sequence[Search]:
         """Return the searches whose winners were evaluated."""
-        return self.cell(task, optimizer).searches[: self.suite.searches]
+        return self.cell(task, optimizer).searches[: self.suite.repeats]
 
     def winners(self, task: str, optimizer: str) -> list[Setting]:
         """Return each repeat's best setting."""
@@ -119,19 +119,19 @@ class Results:
         runs, pairs = self._evaluation(task, optimizer)
         return runs.texts(pairs, "message")
 
-    def measure(self, task: str, measure: Measure) -> np.ndarray:
+    def measure(self, task: str, measure: Quantity) -> np.ndarray:
         """Return an array over the optimizers of `ranked(task)`; docs/published.md lists them."""
         if not self.ranked(task):
             raise InputError(f"no optimizer has finished on {task}")
         return self._measured(task, measure)
 
-    def summary(self, task: str) -> dict[Measure, np.ndarray]:
+    def summary(self, task: str) -> dict[Quantity, np.ndarray]:
         """Return all the standard measures, reading the histories once."""
         return {m: self.measure(task, m) for m in views.standard_measures(self.suite.steps)}
 
     def evaluations_to(self, task: str, target: str | float) -> np.ndarray:
         """Return [n, seeds]: what each run spent to reach a target, or 0 if it never did."""
-        return self.measure(task, Measure("reached", views.spelled(target)))
+        return self.measure(task, Quantity("reached", views.spelled(target)))
 
     def view(self, by: By | None = None, after: int | None = None) -> tuple[By, int]:
         """Check a view, and fill in the suite's own rule and its number of steps."""
@@ -155,10 +155,10 @@ class Results:
             raise unknown(f"optimizer on {task}:", name, names)
         by, steps = self.view(by, after)
         if by in ("final", "best"):
-            losses = self.measure(task, Measure("ends", steps))[..., [int(by == "best")]]
+            losses = self.measure(task, Quantity("ends", steps))[..., [int(by == "best")]]
             won = ranking.beats(losses, self.suite.tie_tolerance)
         else:
-            won = self.measure(task, Measure("beats" if by == "history" else "mean-beats", steps))
+            won = self.measure(task, Quantity("beats" if by == "history" else "mean-beats", steps))
         if optimizers is None or list(optimizers) == names:
             return won
         kept = [names.index(name) for name in optimizers]
@@ -178,7 +178,7 @@ class Results:
         finished = [n for n in self.optimizers if fields and all(n in field for field in fields)]
         names = finished if among is None else list(dict.fromkeys(among))
         won = [self.beats(task, names, by, after) for task in tasks if names]
-        return Standings(names, won, self.suite.searches)
+        return Standings(names, won, self.suite.repeats)
 
     def flags(self, task: str) -> dict[str, dict[str, str]]:
         """Return what a reader should know beside a rank, by optimizer and kind of flag."""
@@ -205,7 +205,7 @@ class Results:
             "stopped": self.stopped(task),
         }
 
-    def _measure(self, task: str, measure: Measure) -> np.ndarray:
+    def _measure(self, task: str, measure: Quantity) -> np.ndarray:
         field, tolerance = self._field(task), self.suite.tie_tolerance
         match measure:
             case ("beats", int(steps)):

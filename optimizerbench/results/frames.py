@@ -9,7 +9,7 @@ import numpy as np
 from optimizerbench import ranking
 from optimizerbench.errors import unknown
 from optimizerbench.results.flags import by_axis
-from optimizerbench.results.views import Measure
+from optimizerbench.results.views import Quantity
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ def _wins(results: "Results") -> Rows:
 
 def _runs(results: "Results") -> Rows:
     for task in results.ranked_tasks():
-        ends = results.measure(task, Measure("ends", results.suite.steps))
+        ends = results.measure(task, Quantity("ends", results.suite.steps))
         ranks = ranking.ranks(results.beats(task, by="history"))
         for index, name in enumerate(results.ranked(task)):
             winners = [_keywords(search.winner) for search in results.searches(task, name)]

@@ -10,7 +10,7 @@ DEFAULT_TARGET = "1%"
 STANDARD_TARGETS = ("10%", "1%", "0.1%", "0.01%", "0.0001%", "1", "0.001")
 
 
-class Measure(NamedTuple):
+class Quantity(NamedTuple):
     """Names an array that is computed from all the histories of one task."""
 
     kind: Literal["beats", "mean-beats", "ends", "reached", "curves", "twins"]
@@ -27,15 +27,15 @@ def checkpoints(steps: int) -> list[int]:
     return [*(mark for mark in marks if mark < steps), steps]
 
 
-def standard_measures(steps: int) -> list[Measure]:
+def standard_measures(steps: int) -> list[Quantity]:
     """Return what the report shows and what a published suite holds of every seed."""
     return [
-        *(Measure("beats", after) for after in checkpoints(steps)),
-        Measure("mean-beats", steps),
-        Measure("ends", steps),
-        *(Measure("reached", target) for target in STANDARD_TARGETS),
-        Measure("curves"),
-        Measure("twins"),
+        *(Quantity("beats", after) for after in checkpoints(steps)),
+        Quantity("mean-beats", steps),
+        Quantity("ends", steps),
+        *(Quantity("reached", target) for target in STANDARD_TARGETS),
+        Quantity("curves"),
+        Quantity("twins"),
     ]
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optimizerbench import source
 from optimizerbench.errors import TaskError
-from optimizerbench.records import Task, digest
+from optimizerbench.records import TaskRecord, digest
 from optimizerbench.task.noise import Noise, fold
+from optimizerbench.usercode import source
 
 _OFFSET_DEVIATION = {"scalar": 2.0, "vector": 20.0}
 
@@ -63,7 +63,7 @@ class Instance:
         return [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
 
-def instance(task: Task, seed: int, dtype: str = "float32", device: str = "cpu") -> Instance:
+def instance(task: TaskRecord, seed: int, dtype: str = "float32", device: str = "cpu") -> Instance:
     """Draw an instance. The draw is made on the CPU in float64, so all runs of a seed share it."""
     module = source.load(task.code)
     rng = np.random.default_rng(seed)
@@ -84,7 +84,7 @@ def instance(task: Task, seed: int, dtype: str = "float32", device: str = "cpu")
     )
 
 
-def shapes(task: Task) -> tuple[tuple[int, ...], ...]:
+def shapes(task: TaskRecord) -> tuple[tuple[int, ...], ...]:
     """Return the shapes of a task's parameters: one vector, unless its file says otherwise."""
     module = source.load(task.code)
     return (
@@ -92,12 +92,12 @@ def shapes(task: Task) -> tuple[tuple[int, ...], ...]:
     )
 
 
-def _offset_shape(task: Task) -> tuple[int, ...]:
+def _offset_shape(task: TaskRecord) -> tuple[int, ...]:
     return (task.dim,) if task.offset == "vector" else ()
 
 
 @functools.lru_cache(maxsize=8)
-def _data(task: Task, dtype: str, device: str) -> dict[str, Tensor]:
+def _data(task: TaskRecord, dtype: str, device: str) -> dict[str, Tensor]:
     module = source.load(task.code)
     tensors = module.data(task.dim) if hasattr(module, "data") else {}
     return {

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from optimizerbench import records, resources, source
+from optimizerbench import records, resources
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.task.instance import Instance, instance
 from optimizerbench.task.validation import check_loss, check_shapes, checked_box
+from optimizerbench.usercode import source
 
 MAX_DIM = 100_000_000
 _NAME = re.compile(r"(?P<function>.+?)(?:-(?P<count>\d+)(?P<unit>[kKmM]?))?")
@@ -16,7 +17,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6}
 
 
 @dataclass(frozen=True)
-class Task(records.Task):
+class Task(records.TaskRecord):
     """A task that can draw its instances."""
 
     @property
@@ -42,7 +43,7 @@ def get_task(
     base: Path = Path(),
     *,
     default_dim: int | None = None,
-    default_box: tuple[float, float] = records.Task.box,
+    default_box: tuple[float, float] = records.TaskRecord.box,
 ) -> Task:
     """Return the task named `FUNCTION-DIM` or `FILE.py-DIM`, with paths starting at `base`.
 

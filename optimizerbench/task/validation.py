@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from optimizerbench import source
 from optimizerbench.errors import InputError
-from optimizerbench.records import Task
+from optimizerbench.records import TaskRecord
 from optimizerbench.task.instance import instance, shapes
+from optimizerbench.usercode import source
 
 
 def checked_box(box: Any, file: str) -> tuple[float, float]:
@@ -21,7 +21,7 @@ def checked_box(box: Any, file: str) -> tuple[float, float]:
     raise InputError(f"BOX must be (LOW, HIGH), finite and in that order, not {box!r} ({file})")
 
 
-def check_shapes(task: Task) -> None:
+def check_shapes(task: TaskRecord) -> None:
     with _calling(task, "shapes"):
         found = shapes(task)
     if not all(isinstance(side, int) and side > 0 for shape in found for side in shape):
@@ -30,7 +30,7 @@ def check_shapes(task: Task) -> None:
         raise _fault(task, "shapes", f"gives {total:,} parameters, not {task.dim:,}")
 
 
-def check_loss(task: Task) -> None:
+def check_loss(task: TaskRecord) -> None:
     """Require a finite scalar with a finite gradient, the same each time, at seed 0's start."""
     with _calling(task, "data"):
         problem = instance(task, 0)
@@ -53,7 +53,7 @@ def check_loss(task: Task) -> None:
 
 
 @contextlib.contextmanager
-def _calling(task: Task, function: str) -> Iterator[None]:
+def _calling(task: TaskRecord, function: str) -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -64,7 +64,7 @@ def _calling(task: Task, function: str) -> Iterator[None]:
         raise _fault(task, function, f"cannot be used: {source.explain(error)}") from error
 
 
-def _fault(task: Task, function: str, complaint: str) -> InputError:
+def _fault(task: TaskRecord, function: str, complaint: str) -> InputError:
     module = source.load(task.code)
     place = source.defined_at(getattr(module, function, module))
     return InputError(f"task {task.name}: `{function}` {complaint}{place}")

@@ -12,8 +12,8 @@ import optimizerbench as ob
 from optimizerbench import engine, field
 from optimizerbench.engine import compiled
 from optimizerbench.engine.replay.stages import lay_out
+from optimizerbench.field.space import space_of
 from optimizerbench.records import Run, as_setting
-from optimizerbench.tuning import space_of
 
 # One of each sort: plain, step counter on the CPU, reads data, has modes, draws, Hessian, queue.
 SORTS = ["sgd", "adam", "prodigy", "swats", "gravity", "esgd", "sophiah", "adashift"]

@@ -9,11 +9,12 @@ import torch
 from plain_loop import plain_run
 
 import optimizerbench as ob
-from optimizerbench import engine, field, source
+from optimizerbench import engine, field
 from optimizerbench.engine.eager import seeded
 from optimizerbench.engine.record.draws import Stream, keyed_draws
+from optimizerbench.field.space import space_of
 from optimizerbench.records import Code, Run, as_setting
-from optimizerbench.tuning import space_of
+from optimizerbench.usercode import source
 
 pytestmark = pytest.mark.usefixtures("compiler")
 
@@ -55,8 +56,8 @@ def plain(run, steps, engine_name):
             run.seed,
             steps,
             torch.float64,
-            hessian=run.entry.protocol.gradient == "create-graph",
-            closure=run.entry.protocol.call == "closure",
+            hessian=run.entry.convention.gradient == "create-graph",
+            closure=run.entry.convention.call == "closure",
         )
 
 

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.scalars import (
-    Path,
+    Owner,
     Scalar,
     as_tensor,
     is_number,
@@ -30,7 +30,7 @@ _FOREACH_NAMES = {"maximum": "clamp_min", "minimum": "clamp_max"}
 _DTYPES = {bool: torch.bool, int: torch.int64}
 
 
-def rewrite(path: Path, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def rewrite(path: Owner, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Make the call in a form that the graph can follow."""
     name = getattr(function, "__name__", "")
     if name in _LEAVES_TORCH or _reads_a_list(name, args):
@@ -156,7 +156,7 @@ def _like(form: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return call
 
 
-def _each(path: Path, name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+def _each(path: Owner, name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     """Apply a `_foreach_` function to one tensor at a time."""
     base, in_place = name.removesuffix("_"), "_" * name.endswith("_")
     count = len(next(arg for arg in args if isinstance(arg, list | tuple)))
@@ -177,13 +177,13 @@ def _each(path: Path, name: str, args: Any, kwargs: dict[str, Any]) -> list[Tens
     return results
 
 
-def _listed(path: Path, tensor: Tensor) -> Any:
+def _listed(path: Owner, tensor: Tensor) -> Any:
     if tensor.numel() > _MAX_LISTED:
         raise Untraceable("a tensor's values leave torch through tolist")
     return [_listed(path, row) for row in tensor] if tensor.dim() else Scalar.of(path, tensor)
 
 
-def _allclose(path: Path, *args: Any, **kwargs: Any) -> Scalar:
+def _allclose(path: Owner, *args: Any, **kwargs: Any) -> Scalar:
     args, kwargs = tree_map(_concrete, (args, kwargs))
     return Scalar.of(path, torch.isclose(*args, **kwargs).all())
 

@@ -14,7 +14,7 @@ from optimizerbench.engine import methods
 from optimizerbench.engine.record.draws import Stream
 from optimizerbench.engine.record.graph import Graph, Spec
 from optimizerbench.engine.record.host import HostCode
-from optimizerbench.engine.record.paths import Fork, Outcome, Path, Recording, Tree, explore
+from optimizerbench.engine.record.passes import Fork, Outcome, Pass, Recording, Tree, explore
 from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.scalars import Scalar
 from optimizerbench.engine.record.snapshot import Snapshot
@@ -92,7 +92,7 @@ class Program:
         recording = Recording(Graph(), HostCode(), {}, self._surroundings)
         names = [f"h{index}" for index in range(len(numbers))]
 
-        def scalars(path: Path) -> list[Scalar]:
+        def scalars(path: Pass) -> list[Scalar]:
             kinds = state.host.values() if state.modes else [float] * len(numbers)
             return [Scalar(path, *each) for each in zip(kinds, names, numbers, strict=True)]
 
@@ -111,14 +111,14 @@ class Program:
         trace.after = self._states.setdefault(trace.after.key, trace.after)
         return trace
 
-    def _given_problem(self, path: Path) -> Instance:
+    def _given_problem(self, path: Pass) -> Instance:
         specs = {name: Spec.of(getattr(self.problem, name)) for name in GIVEN}
         given: dict[str, Any] = {
             name: path.given(("given", name), spec) for name, spec in specs.items()
         }
         return dataclasses.replace(self.problem, **given)
 
-    def _construct(self, setting: Setting, scalars: Callable[[Path], Any], path: Path) -> Any:
+    def _construct(self, setting: Setting, scalars: Callable[[Pass], Any], path: Pass) -> Any:
         problem, world = self._given_problem(path), _World(Stream())
         symbolic = _with_floats(setting, functools.partial(next, iter(scalars(path))))
         world.stream.manual_seed(problem.key)
@@ -130,7 +130,7 @@ class Program:
         return world.stream, action
 
     def _update(
-        self, state: State, mode: Snapshot, scalars: Callable[[Path], Any], path: Path
+        self, state: State, mode: Snapshot, scalars: Callable[[Pass], Any], path: Pass
     ) -> Any:
         problem = self._given_problem(path)
         numbers = state.constants | dict(zip(state.host, scalars(path), strict=True))

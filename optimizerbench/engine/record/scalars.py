@@ -14,7 +14,7 @@ from optimizerbench.engine.record.host import HostCode
 from optimizerbench.engine.record.refusal import Untraceable, require_current
 
 
-class Path(Protocol):
+class Owner(Protocol):
     """What a scalar needs from the pass through `step()` that it belongs to."""
 
     host: HostCode
@@ -32,12 +32,12 @@ class Scalar:
     """
 
     def __init__(
-        self, path: Path, kind: type, name: str = "", value: Any = None, tensor: Any = None
+        self, path: Owner, kind: type, name: str = "", value: Any = None, tensor: Any = None
     ) -> None:
         self.path, self.kind, self.name, self.value, self.tensor = path, kind, name, value, tensor
 
     @classmethod
-    def of(cls, path: Path, tensor: Tensor) -> "Scalar":
+    def of(cls, path: Owner, tensor: Tensor) -> "Scalar":
         """Stand in for `tensor.item()`."""
         kind = bool if tensor.dtype == torch.bool else float if tensor.is_floating_point() else int
         tensor = tensor.detach().clone().reshape(())
@@ -149,7 +149,7 @@ def settled(value: Any) -> Any:
     return bool(value) if type(value) is Scalar and value.kind is bool else value
 
 
-def _on_data(path: Path, function: Callable[..., Any], args: tuple[Any, ...]) -> Scalar:
+def _on_data(path: Owner, function: Callable[..., Any], args: tuple[Any, ...]) -> Scalar:
     """Compute in the graph, and mark as a fault each case in which Python would raise."""
     name = function.__name__.strip("_")
     logical = name in ("and", "or", "xor") and all(kind_of(arg) is bool for arg in args)

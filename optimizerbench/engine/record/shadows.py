@@ -139,7 +139,7 @@ def _install(namespace: dict[str, Any]) -> dict[str, Any]:
 def _importing(frame: FrameType) -> bool:
     """A module that is imported in the middle of a step must not keep a stand-in for good."""
     for outer, _ in traceback.walk_stack(frame):
-        if outer.f_code.co_qualname == "Path.follow":
+        if outer.f_code.co_qualname == "Pass.follow":
             return False
         if outer.f_code.co_name == "<module>":
             return True

@@ -22,7 +22,7 @@ from optimizerbench.engine.record.graph import Spec
 from optimizerbench.engine.record.refusal import Untraceable, is_optimizers
 from optimizerbench.engine.record.scalars import Scalar, is_number
 from optimizerbench.engine.record.tensors import layout, storage
-from optimizerbench.source import is_users
+from optimizerbench.usercode.source import is_users
 
 _INERT = (
     type(None), bool, str, bytes, range, enum.Enum, type, types.ModuleType, weakref.ref,

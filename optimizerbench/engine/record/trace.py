@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from optimizerbench.engine.record.graph import Graph, Spec
 from optimizerbench.engine.record.host import HostFunction
-from optimizerbench.engine.record.paths import Fork, Outcome, Recording, Tree, leaves
+from optimizerbench.engine.record.passes import Fork, Outcome, Recording, Tree, leaves
 from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.scalars import Scalar, expression, kind_of
 from optimizerbench.engine.record.snapshot import Snapshot

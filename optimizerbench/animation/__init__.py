@@ -1,5 +1,0 @@
-"""Optimizers side by side on a function of two variables, as a GIF. This needs torch."""
-
-from optimizerbench.animation.film import animate
-
-__all__ = ["animate"]

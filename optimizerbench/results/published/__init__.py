@@ -1,0 +1,1 @@
+"""The published format: results that are small enough to ship, described in docs/published.md."""

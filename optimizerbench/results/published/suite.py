@@ -1,0 +1,140 @@
+"""A published suite: results that are small enough to ship, and read like a folder."""
+
+import functools
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from optimizerbench.errors import InputError
+from optimizerbench.results.folder import Results
+from optimizerbench.results.published import coding
+from optimizerbench.results.published.archive import (
+    INDEX,
+    Archive,
+    Index,
+    Provenance,
+    PublishedCell,
+)
+from optimizerbench.results.store import CellRecord, Manifest
+from optimizerbench.results.views import STANDARD_TARGETS, Quantity, checkpoints
+
+HISTORY_SEEDS = 10
+_COMPARISONS = ("beats", "mean-beats")
+
+
+class Published(Results):
+    """It has the standard measures of every seed, and the histories of the first few."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._archive = Archive(folder)
+        self._index = self._archive.index()
+        self.provenance = self._index.provenance
+        self._held = functools.cache(self._read_held)
+        self._warn = functools.cache(logging.getLogger("optimizerbench").warning)
+        super().__init__(folder)
+        # A few seeds' histories are small, and slow to decode.
+        self._field = functools.cache(self._read_field)
+
+    @property
+    def history_seeds(self) -> int:
+        return self._index.history_seeds
+
+    def histories(self, task: str, optimizer: str) -> np.ndarray:
+        self._evaluated(task, optimizer)
+        return self._field(task)[self.ranked(task).index(optimizer)].copy()
+
+    def statuses(self, task: str, optimizer: str) -> list[str]:
+        self._evaluated(task, optimizer)
+        return list(self._held(task)[optimizer].statuses)
+
+    def messages(self, task: str, optimizer: str) -> list[str]:
+        self._evaluated(task, optimizer)
+        return list(self._held(task)[optimizer].messages)
+
+    def _measure(self, task: str, measure: Quantity) -> np.ndarray:
+        array = self._archive.array(task, str(measure))
+        if array is None:
+            if self.history_seeds < self.suite.seeds:
+                self._warn(self._shortfall(measure))
+            return super()._measure(task, measure)
+        if measure.kind in _COMPARISONS:
+            return coding.unpack_beats(array, len(self.ranked(task)))
+        return array
+
+    def _shortfall(self, measure: Quantity) -> str:
+        held = {
+            "reached": f"the targets {', '.join(STANDARD_TARGETS)}",
+            "beats": f"ranks after {', '.join(map(str, checkpoints(self.suite.steps)))} steps",
+        }.get(measure.kind, f"this view after {self.suite.steps} steps")
+        return (
+            f"this uses only the first {self.history_seeds} seeds: of all {self.suite.seeds}, "
+            f"the published suite holds {held}"
+        )
+
+    def _read_manifest(self) -> Manifest:
+        return self._index.manifest
+
+    def _read_held(self, task: str) -> dict[str, PublishedCell]:
+        return {cell.record.optimizer: cell for cell in self._archive.cells(task)}
+
+    def _read_records(self, task: str) -> dict[str, CellRecord]:
+        return {name: cell.record for name, cell in self._held(task).items()}
+
+    def _read_field(self, task: str) -> np.ndarray:
+        arrays = {name: self._archive.array(task, name) for name in coding.HISTORY_ARRAYS}
+        return coding.unpack_histories({n: a for n, a in arrays.items() if a is not None})
+
+
+def publish(
+    results: Results, out: str | Path, provenance: Provenance, seeds: int = HISTORY_SEEDS
+) -> Published:
+    """Write a finished folder's published form, with the histories of its first `seeds` seeds."""
+    archive = Archive(out)
+    _check(results, archive.folder, seeds)
+    seeds = min(seeds, results.suite.seeds)
+    # The index goes first and comes back last, so that half of a new suite is never read.
+    (archive.folder / INDEX).unlink(missing_ok=True)
+    for stale in archive.folder.glob("*.npz"):
+        stale.unlink()
+    for task in results.tasks:
+        cells = [_cell(results, record) for record in results.records(task).values()]
+        archive.write_task(
+            task, cells, _arrays(results, task, seeds) if results.ranked(task) else {}
+        )
+    described = {task: results.manifest.tasks[task] for task in results.tasks}
+    suite = results.manifest.suite | {"tasks": results.tasks, "optimizers": results.optimizers}
+    manifest = results.manifest.model_copy(update={"tasks": described, "suite": suite})
+    archive.write_index(Index(provenance=provenance, history_seeds=seeds, manifest=manifest))
+    return Published(out)
+
+
+def _check(results: Results, out: Path, seeds: int) -> None:
+    if isinstance(results, Published):
+        raise InputError(f"{results.folder} is published already; give the folder that was run")
+    if seeds < 1:
+        raise InputError(f"the histories of at least 1 seed are needed, not {seeds}")
+    foreign = {path.name for path in out.glob("[!.]*")} - {f"{t}.npz" for t in results.tasks}
+    if out.is_file() or (foreign and INDEX not in foreign):
+        raise InputError(f"{out} is not a published suite, and is not empty")
+    for task in results.tasks:
+        ended = {*results.cells(task), *results.stopped(task)}
+        if missing := [name for name in results.optimizers if name not in ended]:
+            raise InputError(f"{task} is not finished: it lacks {', '.join(missing)}")
+
+
+def _cell(results: Results, record: CellRecord) -> PublishedCell:
+    if record.optimizer not in results.ranked(record.task):
+        return PublishedCell(record=record, statuses=[], messages=[])
+    cell = record.task, record.optimizer
+    return PublishedCell(
+        record=record, statuses=results.statuses(*cell), messages=results.messages(*cell)
+    )
+
+
+def _arrays(results: Results, task: str, seeds: int) -> dict[str, np.ndarray]:
+    histories = np.stack([results.histories(task, name)[:seeds] for name in results.ranked(task)])
+    return coding.pack_histories(histories) | {
+        str(measure): coding.pack_beats(array) if measure.kind in _COMPARISONS else array
+        for measure, array in results.summary(task).items()
+    }

@@ -1,0 +1,74 @@
+"""The JSON documents of a results folder."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from optimizerbench.records import EngineName
+from optimizerbench.results.store.files import FORMAT
+
+Digest = Annotated[str, Field(pattern="^[0-9a-f]+$")]
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class Described(_Document):
+    """An optimizer or a task, as it was when it was last run."""
+
+    id: Digest
+    """Changes with anything about it that could change a cell."""
+    code: str
+    origin: str
+    version: str
+    details: dict[str, Any]
+    """An optimizer's fixed keywords and search space; a task's dimension, box and offset."""
+
+
+class Manifest(_Document):
+    """What the folder currently stands for. Cells of other code or protocols lie unread."""
+
+    format: int = FORMAT
+    suite: dict[str, Any]
+    protocol: Digest
+    device: str
+    versions: dict[str, str]
+    tasks: dict[str, Described]
+    optimizers: dict[str, Described]
+
+
+class Trial(_Document):
+    """One setting's scores on the tuning seeds of one search."""
+
+    setting: dict[str, Any]
+    rank: float
+    mean_log_loss: float
+
+
+class Search(_Document):
+    """One repeat of the tuning. It has no trials where there was only one setting."""
+
+    winner: dict[str, Any]
+    trials: tuple[Trial, ...] = ()
+
+
+class CellRecord(_Document):
+    """How one optimizer was tuned and evaluated on one task. Written when that has ended."""
+
+    task: str
+    optimizer: str
+    runs: Digest
+    """The folder under runs/ that holds its histories."""
+    skipped: str = ""
+    stopped: str = ""
+    """Why the latest command could not finish it. `seeds` then counts an earlier command's."""
+    seeds: int = 0
+    engine: EngineName | None = None
+    why_eager: str = ""
+    searches: tuple[Search, ...] = ()
+
+    @property
+    def settings_tried(self) -> int:
+        """The number of settings that each search chose from."""
+        return max((len(search.trials) or 1 for search in self.searches), default=0)

@@ -1,0 +1,162 @@
+"""The questions that `check` asks. Each gives a verdict and what was measured."""
+
+import dataclasses
+import functools
+from typing import Literal
+
+import torch
+
+from optimizerbench import engine, field
+from optimizerbench.errors import InputError
+from optimizerbench.field.probing import TRIAL_TASKS
+from optimizerbench.records import Entry, Run, as_setting
+from optimizerbench.task import Instance, get_task
+from optimizerbench.tools.check import twins
+from optimizerbench.tools.check.subject import Subject
+from optimizerbench.tools.check.walks import Walk, centred, walk
+
+Verdict = Literal["ok", "note", "fault"]
+Judgement = tuple[Verdict, str]
+
+_FEW_UPDATES, _UPDATES, _MANY_UPDATES, _SEEDS = 10, 100, 1000, 8
+_DESCENT = 0.9  # the share of the first loss that counts as having descended
+_VISIBLE = 1e-4  # a relative change well above float32's rounding
+
+
+class Examination:
+    """It uses Sphere with a vector offset, or a matrix task if the optimizer takes no vector."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry, self._subject = entry, Subject.of(entry)
+        field.check_required(entry, self._subject.at(None))
+        reasons = []
+        for name in TRIAL_TASKS:
+            self._task = get_task(name, offset="vector")
+            self._problem = self._task.instance()
+            if reason := field.why_skipped(entry, self._task):
+                reasons.append(f"cannot run: it {reason}")
+                continue
+            self._walks = {size: self._walk(size, updates=_UPDATES) for size in self._subject.sizes}
+            if not all(messages := [each.message for each in self._walks.values()]):
+                return
+            reasons.append(f"fails on every setting: {max(messages, key=messages.count)}")
+        raise InputError(f"{entry.name} {reasons[0]}")
+
+    def descends(self) -> Judgement:
+        """One that starts slowly gets as long as a real run."""
+        longer = ((s, self._walk(s, updates=_MANY_UPDATES)) for s in self._subject.sizes)
+        for walks in (self._walks.items(), longer):
+            ends = {size: float(self._ratios(each)[-1]) for size, each in walks if each.sound}
+            if not ends:
+                return "fault", f"no run on {self._task.name} stays finite"
+            best = min(ends, key=ends.__getitem__)
+            text = f"{self._task.name} ends at {ends[best]:.2g} times its first loss"
+            if ends[best] < _DESCENT:
+                return "ok", f"{text} {self._subject.named(best)}"
+        return "fault", f"{text} at best, after {_MANY_UPDATES:,} updates"
+
+    def heads_downhill(self) -> Judgement:
+        """A small step that raises the loss from every start has the wrong sign."""
+        problems = [centred(self._task.instance(seed)) for seed in range(_SEEDS)]
+        for size in self._subject.sizes:
+            if not self._first_change(self._walk(size, problems[0])):
+                continue
+            walks = [self._walk(size, problem) for problem in problems]
+            named = self._subject.named(size)
+            if not all(self._first_change(each) > 0 for each in walks):
+                return "ok", f"its first steps {named} do not go uphill"
+            rises = int((self._ratios(walks[0]).diff() > 0).sum())
+            text = f"it goes uphill from all {_SEEDS} starts {named}"
+            return "fault", f"{text}, in {rises} of its first {_FEW_UPDATES} updates"
+        return "note", f"the loss does not change in {_FEW_UPDATES} updates"
+
+    def stays_finite(self) -> Judgement:
+        """Any optimizer may overflow with a large step, so only the smallest is judged."""
+        size = self._subject.sizes[0]
+        minimum = dataclasses.replace(self._problem, start=self._problem.offset.clone())
+        cases = {"": self._walks[size], " where the gradient is 0": self._walk(size, minimum)}
+        for where, each in cases.items():
+            if not each.sound:
+                what = f"it raises {each.message}" if each.message else "it gives NaN or infinity"
+                return "fault", f"{what} {self._subject.named(size)}{where}"
+        for size, each in self._walks.items():
+            if each.message:
+                return "note", f"{self._subject.named(size)} it raises {each.message}"
+        return "ok", "no NaN with a small step, nor where the gradient is 0"
+
+    def uses_step_size(self) -> Judgement:
+        knob, (first, *others) = self._subject.knob, self._walks.values()
+        if not knob:
+            return "note", "it has no step size to tune"
+        if all(_equal(first, other) for other in others):
+            return "fault", f"it ignores {knob}: {len(self._walks)} values give the same steps"
+        return "ok", f"{knob} changes its steps"
+
+    def repeats(self) -> Judgement:
+        if _equal(self._walk(self._moderate), self._walk(self._moderate)):
+            return "ok", "one seed gives the same run twice"
+        return "fault", "one seed gives two runs: it reads a clock or an unseeded generator"
+
+    def ignores_offset(self) -> Judgement:
+        """Weight decay depends on it by design. A pull that no step size stops is a fault."""
+        size = 1e-12 if self._subject.knob else None
+        points = self._walk(size, updates=1).points + self._problem.offset
+        moved = points[-1] - points[0]
+        share = float(moved.norm() / points[0].norm())
+        if size and share > 0.01 and torch.cosine_similarity(moved, -points[0], dim=0) > 0.9:
+            text = f"one step {self._subject.named(size)} pulls it {share:.0%} of the way"
+            return "fault", f"{text} to the origin"
+        here, there = (
+            self._walk(self._moderate, p) for p in (self._problem, centred(self._problem))
+        )
+        # Rounding at the size of the offset is no dependence on it.
+        gap = here.gap(there)
+        if here.sound and here.reach and gap > 0.01 and gap * here.reach > 1e-3:
+            return (
+                "note",
+                f"moving the problem changes its steps by {gap:.0%}, as weight decay would",
+            )
+        return "ok", "moving the problem moves its steps with it"
+
+    def is_distinct(self) -> Judgement:
+        known = [field.get_entry(name) for name in field.fields()["all"]]
+        same = twins.twins_among([self._entry], known)[self._entry.name]
+        if not same:
+            return "ok", "it equals no optimizer of the field"
+        suspects = [other for other in known if other.name in same]
+        still = twins.twins_among([self._entry], suspects, twins.MATRIX)[self._entry.name]
+        only = [name for name in same if name not in still]
+        groups = {"on a vector and a matrix": still, "on a vector only": only}
+        found = (
+            f"{where} it equals {', '.join(names)}" for where, names in groups.items() if names
+        )
+        return "note", "; ".join(found)
+
+    def compiles(self) -> Judgement:
+        setting = as_setting(self._subject.at(self._moderate))
+        if reason := engine.why_not_compiled(Run(self._entry, setting, self._task, seed=0)):
+            return "note", f"it runs eagerly: {reason}"
+        return "ok", "it gets the compiled engine"
+
+    @functools.cached_property
+    def _moderate(self) -> float | None:
+        return self._subject.near(0.03)
+
+    def _walk(
+        self, size: float | None, problem: Instance | None = None, updates: int = _FEW_UPDATES
+    ) -> Walk:
+        return walk(self._entry, self._subject.at(size), problem or self._problem, updates)
+
+    def _ratios(self, each: Walk) -> torch.Tensor:
+        """Return the loss along a walk, as a share of the first."""
+        problem = centred(self._task.instance(dtype="float64"))
+        losses = torch.stack([problem.loss(point) for point in each.points])
+        return losses / losses[0]
+
+    def _first_change(self, each: Walk) -> float:
+        changes = (self._ratios(each) - 1).tolist()
+        return next((change for change in changes if abs(change) > _VISIBLE), 0.0)
+
+
+def _equal(a: Walk, b: Walk) -> bool:
+    return torch.equal(a.points.nan_to_num(), b.points.nan_to_num())

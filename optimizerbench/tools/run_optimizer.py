@@ -1,0 +1,73 @@
+"""One optimizer at one setting, computed in this process and not stored."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+import numpy as np
+import pydantic
+
+from optimizerbench import engine as engines
+from optimizerbench import field
+from optimizerbench.errors import InputError, unknown
+from optimizerbench.records import Dtype, Measure, Run, TaskRecord, as_setting
+from optimizerbench.task import get_task
+
+_SEEDS = pydantic.TypeAdapter(list[pydantic.NonNegativeInt])
+
+
+def run_optimizer(
+    optimizer: Any,
+    task: str | TaskRecord,
+    seeds: int | Iterable[int] = 1,
+    steps: int = 1000,
+    hyperparameters: Mapping[str, Any] | None = None,
+    engine: str = "auto",
+    device: str = "auto",
+    dtype: Dtype = "float32",
+    measure: Measure = "evaluated",
+) -> np.ndarray:
+    """Return the loss histories [seeds, steps] of a named optimizer or an optimizer class.
+
+    `seeds` lists the seeds, or counts them from 0. A run is +inf once it diverges or raises.
+    """
+    entry = field.get_entry(optimizer, fixed=hyperparameters)
+    task = get_task(task) if isinstance(task, str) else task
+    setting = as_setting(hyperparameters or {})
+    field.check_keywords(entry, dict(setting))
+    for kind, value, valid in (("dtype", dtype, Dtype), ("measure", measure, Measure)):
+        if value not in get_args(valid):
+            raise unknown(kind, str(value), get_args(valid))
+    if not isinstance(steps, int | np.integer) or steps < 1:
+        raise InputError(f"steps must be a whole number above 0, not {steps!r}")
+    if reason := field.why_skipped(entry, task):
+        raise InputError(f"{entry.name} cannot run {task.name}: {reason}")
+    runs = [Run(entry, setting, task, seed, int(steps), dtype, measure) for seed in _listed(seeds)]
+    device = engines.resolve_device(device)
+    chosen, _ = engines.choose_engine(engine, runs[0], len(runs), device)
+    results = engines.compute(runs, chosen, device)
+    if engine == "compiled" and (reasons := [r.why_eager for r in results if r.why_eager]):
+        logging.getLogger("optimizerbench").warning(
+            "%d runs went eager: %s", len(reasons), reasons[0]
+        )
+    failed = [result for result in results if result.status == "failed"]
+    if len(failed) == len(runs) and not any(np.isfinite(r.history[1:2]).any() for r in failed):
+        raise InputError(f"{entry.name} cannot take a step: {failed[0].message}")
+    if failed:
+        message = "%s raised in %d of %d runs: %s"
+        logging.getLogger("optimizerbench").warning(
+            message, entry.name, len(failed), len(runs), failed[0].message
+        )
+    return np.stack([result.history for result in results])
+
+
+def _listed(seeds: int | Iterable[int]) -> list[int]:
+    try:
+        listed = _SEEDS.validate_python(
+            range(seeds) if isinstance(seeds, int | np.integer) else seeds
+        )
+    except pydantic.ValidationError as error:
+        raise InputError(f"seeds must be whole numbers from 0 up, not {seeds!r}") from error
+    if not listed:
+        raise InputError("there are no seeds to run")
+    return listed

@@ -1,0 +1,1 @@
+"""Loading a user's code, knowing it again, and undoing what it leaves behind."""
