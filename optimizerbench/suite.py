@@ -133,7 +133,7 @@ class Suite(_Table):
         return min(self.tuning.repeats, self.seeds)
 
     def max_dim_for(self, own: int | None) -> int | None:
-        """Return an optimizer's limit under this suite. One that has none gets none."""
+        """Return the suite's `max_dim` in place of an optimizer's own, if it has one."""
         return own and (self.max_dim or own)
 
     @property

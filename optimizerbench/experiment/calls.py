@@ -58,7 +58,7 @@ def count_gpus(device: str, overdue: bool) -> Iterator[int]:
 def compute(
     runs: Sequence[Run], name: EngineName, device: str, overdue: bool
 ) -> Iterator[list[Result]]:
-    """Yield results in pieces. One run to a piece tells a slow optimizer from a hung one."""
+    """Yield results in pieces. Each restarts the time limit, so a slow optimizer is not cut off."""
     _load(runs[0])
     for piece in [[run] for run in runs] if overdue or name == "eager" else [runs]:
         yield engine.compute(piece, name, device)
@@ -70,6 +70,6 @@ def messages(runs: Sequence[Run], device: str, overdue: bool) -> Iterator[str]:
 
 
 def _load(run: Run) -> None:
-    """Import outside the run, where a worker that lacks a library would count as a failure."""
+    """Import before the run, so that a missing library is not recorded as a failed run."""
     for code in codes(run):
         source.load(code)

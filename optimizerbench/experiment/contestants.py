@@ -83,7 +83,7 @@ def _isolated(worker: Worker, trial: Callable[[], Convention]) -> Convention | N
 
 
 def _check_values(changed: Contestant, shipped: Contestant, worker: Worker) -> None:
-    """Construct the optimizer with each value that the suite gives it: it knows its ranges."""
+    """Construct the optimizer with each value of the suite, and report any that it refuses."""
     first = [0] * len(changed.space.axes)
     points = [first] + [
         [*first[:place], index, *first[place + 1 :]]
@@ -113,7 +113,7 @@ def _refusals(tries: Sequence[tuple[Entry, Setting]], worker: Worker) -> list[st
 
 
 def _check_shared_keywords(suite: Suite, contestants: list[Contestant]) -> None:
-    """Refuse a rule for all that fits no optimizer, counting those that a flag left out."""
+    """Refuse a keyword in the suite's `space` that no optimizer of the suite as written has."""
     valid = set(default_rules()).union(*(c.entry.defaults for c in contestants))
     if not valid.issuperset(suite.space):
         for listing, _ in _expanded(suite.as_written):

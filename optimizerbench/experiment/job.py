@@ -29,7 +29,7 @@ class Terms:
 
 
 class CellJob:
-    """Whatever needs the optimizer's code or the device, it asks of a worker."""
+    """Hands out a cell's missing runs in rounds. Only workers call the optimizer or the device."""
 
     def __init__(self, cell: Cell, runs: Runs, terms: Terms, ledger: Ledger) -> None:
         self._cell, self._runs, self._terms, self._ledger = cell, runs, terms, ledger

@@ -51,7 +51,7 @@ class Ledger:
             self._write(old.model_copy(update={"stopped": ""}))
 
     def stop(self, cell: Cell, fault: Fault) -> None:
-        """Leave a cell unfinished. The sweep ends once the machine has failed two optimizers."""
+        """Leave a cell unfinished. A fault of the machine in a second optimizer ends the sweep."""
         task, name = cell.task.name, cell.entry.name
         self.stopped[task, name] = str(fault)
         self.progress(cell, found=self._left[cell])

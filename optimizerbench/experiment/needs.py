@@ -1,15 +1,14 @@
 """Refuse work that cannot fit, before any of it is done."""
 
-import math
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from optimizerbench.errors import InputError
 from optimizerbench.experiment.plan import Cell
+from optimizerbench.resources import as_size, check_memory
 
 _PROCESS = 0.4e9  # Python with torch
 _VECTORS = 12  # the start, its float64 draw, the parameters, the gradient and the loss's terms
@@ -27,7 +26,7 @@ def worker_memory(cell: Cell) -> float:
 def check_worker(cells: Sequence[Cell], limit: float | None) -> None:
     for cell in cells:
         what = f"one run of {cell.entry.name} on {cell.task.name}"
-        _check_memory(what, worker_memory(cell), limit)
+        check_memory(what, worker_memory(cell), limit)
 
 
 def check_command(cells: Sequence[Cell]) -> None:
@@ -37,9 +36,9 @@ def check_command(cells: Sequence[Cell]) -> None:
         suite = cell.suite
         run = _COPIES * suite.steps * _size(cell) + _RUN_RECORDS
         tuning = (cell.planned() - suite.seeds) * run + suite.tuning.seeds * cell.offered**2
-        _check_memory(f"tuning {cell.entry.name}", _PROCESS + tuning)
+        check_memory(f"tuning {cell.entry.name}", _PROCESS + tuning)
         ranking = suite.seeds * (count * run + count**2)
-        _check_memory(f"ranking {suite.seeds:,} seeds of {suite.steps:,} steps", _PROCESS + ranking)
+        check_memory(f"ranking {suite.seeds:,} seeds of {suite.steps:,} steps", _PROCESS + ranking)
 
 
 def check_disk(cells: Sequence[Cell], folder: Path, left: Callable[[Cell], int]) -> None:
@@ -52,20 +51,9 @@ def check_disk(cells: Sequence[Cell], folder: Path, left: Callable[[Cell], int])
     free = shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
     if need(Cell.planned) > free and (amount := need(left)) > free:
         raise InputError(
-            f"the runs need up to {_shown(amount)} on disk, and {folder} has {_shown(free)} free"
+            f"the runs need up to {as_size(amount)} on disk, and {folder} has {as_size(free)} free"
         )
-
-
-def _check_memory(what: str, need: float, limit: float | None = None) -> None:
-    total = psutil.virtual_memory().total
-    if need > (room := min(total, limit or math.inf)):
-        holder = "this machine has" if room == total else "--memory allows"
-        raise InputError(f"{what} needs about {_shown(need)} of memory; {holder} {_shown(room)}")
 
 
 def _size(cell: Cell) -> int:
     return np.dtype(cell.suite.dtype).itemsize
-
-
-def _shown(amount: float) -> str:
-    return f"{amount / 1e9:,.1f} GB" if amount >= 1e9 else f"{amount / 1e6:,.1f} MB"

@@ -50,7 +50,7 @@ class Instance:
         return self.function(*(x - by for x, by in zip(tensors, offsets, strict=True)), **keywords)
 
     def take_blame(self, error: Exception, tensors: Sequence[Tensor]) -> None:
-        """Raise what the loss raised as the task's own fault, unless the point was unfit."""
+        """Raise the loss's error as the task's, if the point was finite and of the right form."""
         shaped = tuple(tuple(x.shape) for x in tensors) == self.shapes
         if shaped and all(x.dtype == self.start.dtype and x.isfinite().all() for x in tensors):
             raise TaskError(f"the task's loss raised {source.explain(error)}") from error

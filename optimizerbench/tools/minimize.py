@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from optimizerbench.errors import InputError, unknown
 from optimizerbench.optim import CMAES, LMMAES, SepCMAES
 from optimizerbench.optim.checks import check
 from optimizerbench.optim.strategy import Bounds, Strategy, checked_box
+from optimizerbench.resources import check_memory
 from optimizerbench.task.registry import at_dim, get_task
 from optimizerbench.usercode import source
 
@@ -112,7 +112,9 @@ def minimize(
             evaluate, dim, box = _function(cost, kinds), dim or _DIM, _BOX
         bounds = box if bounds is None else bounds
         population = 10 * (4 + round(3 * math.log(dim))) if population is None else population
-        _check_size(population, dim, precision)
+        check({"population": population})
+        size = population * dim * precision.itemsize
+        check_memory(f"a population of {population:,} in {dim:,} dimensions", size)
         mean = _start(start, bounds, torch.empty(dim, dtype=precision), seed)
         strategy = strategy_class(mean, sigma, bounds=bounds, population=population, seed=seed)
     except ValueError as error:
@@ -153,15 +155,6 @@ def _choose(kind: str, name: str, options: dict[str, Any]) -> Any:
 def _length_of(start: Any, bounds: Bounds | None) -> int | None:
     shapes = [np.shape(vector) for vector in (start, *(bounds if np.iterable(bounds) else ()))]
     return next((shape[-1] for shape in shapes if shape), None)
-
-
-def _check_size(population: int, dim: int, dtype: torch.dtype) -> None:
-    check({"population": population})
-    if (needed := population * dim * dtype.itemsize) > psutil.virtual_memory().total:
-        raise InputError(
-            f"a population of {population:,} in {dim:,} dimensions takes {needed / 2**30:,.0f} "
-            "GiB, which is more memory than this machine has"
-        )
 
 
 def _start(start: Any, bounds: Bounds, like: Tensor, seed: int) -> Tensor:

@@ -109,7 +109,7 @@ def is_users(path: str) -> bool:
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
-    """A cluster's modules and `pip install --target` put libraries on the path, too."""
+    """Return the usual folders, and any on the path that pip has installed packages into."""
     on_path = [Path(entry).absolute() for entry in sys.path]
     filled = [path for path in on_path if path != Path.cwd() and any(path.glob("*.dist-info"))]
     usual = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()

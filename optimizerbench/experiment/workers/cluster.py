@@ -95,13 +95,12 @@ class Cluster(Pool):
         if self.device == "auto" and gpus:
             self.device = "cuda" if any(gpus.values()) else "cpu"
         for address, count in gpus.items():
-            devices = [f"cuda:{i}" for i in range(count)] if self.device == "cuda" else None
-            if devices == []:
+            devices = ["cpu"] * self._threads[address]
+            if self.device == "cuda":
+                devices = [f"cuda:{index}" for index in range(min(count, len(devices)))]
+            if not devices:
                 found[address] = "has no GPU"
-            threads = self._threads[address]
-            for slot, device in enumerate(
-                ["cpu"] * threads if devices is None else devices[:threads]
-            ):
+            for slot, device in enumerate(devices):
                 self.attach(functools.partial(self._answer, address, slot, device))
         return [f"worker {address} {why}" for address, why in found.items() if isinstance(why, str)]
 

@@ -29,7 +29,7 @@ class Pool:
 
     @property
     def room(self) -> int:
-        """Calls to keep in flight. A worker's second keeps it busy while the first is stored."""
+        """Two calls for each worker, so that it computes one while the other's answer is stored."""
         return 2 * max(1, self.workers)
 
     def submit(self, call: Call) -> Answer:

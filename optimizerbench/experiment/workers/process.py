@@ -126,7 +126,7 @@ class _Process:
 
     def kill(self) -> None:
         kill_tree(self._seen)
-        if sys.platform != "win32":  # Once it has died, only its group leads to its children.
+        if sys.platform != "win32":  # The children of a dead process are found by their group.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._popen.pid, signal.SIGKILL)
         self._popen.wait()

@@ -25,7 +25,7 @@ def serve() -> None:
     requests, replies = _private_streams()
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
-    if sys.platform == "linux":  # The thread cannot act while C code keeps the interpreter's lock.
+    if sys.platform == "linux":  # Die with the parent, even while C code blocks `_listen`.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     gc.disable()
     for module in sys.argv[1:]:

@@ -29,7 +29,7 @@ class Runs:
         return sorted(self.folder.glob("[!.]*.parquet"))
 
     def choice(self) -> Choice | None:
-        """Return the engine of the runs so far. Each file holds it, so the two cannot part."""
+        """Return the engine of the runs so far, which each of their files records."""
         return next((parquet.choice_of(parquet.read(p, ["seed"])) for p in self.files()), None)
 
     def missing(self, pairs: Sequence[Pair]) -> list[Pair]:
