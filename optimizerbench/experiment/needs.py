@@ -1,14 +1,19 @@
 """Refuse work that cannot fit, before any of it is done."""
 
+from __future__ import annotations
+
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+import psutil
 
 from optimizerbench.errors import InputError
-from optimizerbench.experiment.plan import Cell
-from optimizerbench.resources import as_size, check_memory
+
+if TYPE_CHECKING:  # `minimize` should not wait for the libraries of optimizers.
+    from optimizerbench.experiment.plan import Cell
 
 _PROCESS = 0.4e9  # Python with torch
 _VECTORS = 12  # the start, its float64 draw, the parameters, the gradient and the loss's terms
@@ -49,11 +54,22 @@ def check_disk(cells: Sequence[Cell], folder: Path, left: Callable[[Cell], int])
 
     place = folder.absolute()
     free = shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
-    if need(Cell.planned) > free and (amount := need(left)) > free:
+    if need(lambda cell: cell.planned()) > free and (amount := need(left)) > free:
         raise InputError(
-            f"the runs need up to {as_size(amount)} on disk, and {folder} has {as_size(free)} free"
+            f"the runs need up to {_shown(amount)} on disk, and {folder} has {_shown(free)} free"
         )
+
+
+def check_memory(what: str, need: float, limit: float | None = None) -> None:
+    total = psutil.virtual_memory().total
+    if need > (room := min(total, limit or total)):
+        holder = "this machine has" if room == total else "--memory allows"
+        raise InputError(f"{what} needs about {_shown(need)} of memory; {holder} {_shown(room)}")
 
 
 def _size(cell: Cell) -> int:
     return np.dtype(cell.suite.dtype).itemsize
+
+
+def _shown(amount: float) -> str:
+    return f"{amount / 1e9:,.1f} GB" if amount >= 1e9 else f"{amount / 1e6:,.1f} MB"

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from optimizerbench.errors import InputError, unknown
+from optimizerbench.experiment.needs import check_memory
 from optimizerbench.optim import CMAES, LMMAES, SepCMAES
 from optimizerbench.optim.checks import check
 from optimizerbench.optim.strategy import Bounds, Strategy, checked_box
-from optimizerbench.resources import check_memory
 from optimizerbench.task.registry import at_dim, get_task
 from optimizerbench.usercode import source
 
