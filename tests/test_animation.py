@@ -18,7 +18,7 @@ OFFSET = PROBLEM.offset.numpy()
 
 def tracked(name, steps=12, **given):
     entry = get_entry(name)
-    return track(entry, setting_for(entry, given, TASK, 0, steps), PROBLEM, steps)
+    return track(entry, setting_for(entry, given, TASK, 0, steps), TASK, 0, steps)
 
 
 def artists(run, spent, phase, kind):

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from optimizerbench.engine.eager import raise_if_machines_fault, run_eagerly, seeded, status
+from optimizerbench.engine.eager import run_eagerly, status
+from optimizerbench.engine.loop import raise_if_machines_fault, seeded
 from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import Result, Run, TaskRecord
 from optimizerbench.task import Instance, instance
-from optimizerbench.usercode import source
 
 _CPU_COORDINATES = 40_000
 """Per block: a few vectors of this size stay in a core's L2 cache through all the steps."""
@@ -41,7 +41,7 @@ def schedule(run: Run) -> Schedule | str:
     """Return what a run will do, or the reason why that cannot be known."""
     blank = Run(run.entry, (), run.task, 0, run.steps, run.dtype, run.measure)
     try:
-        with seeded(0), source.undoing(run.entry.code):
+        with seeded(0):
             return _program(blank).schedule(run.setting)
     except Untraceable as error:
         return str(error)
@@ -139,7 +139,7 @@ def _run_blocks(
             finite = np.logical_and.accumulate(np.isfinite(raw[: run.steps]))
             history = np.where(finite, raw[: run.steps], np.inf).astype(run.dtype)
             first = fault.argmax()
-            # A fault counts unless the run had ended with that update's first loss.
+            # A fault in an update that comes after the run's end is of no matter.
             if (
                 fault[first]
                 and spent[first] < run.steps - 1

@@ -87,7 +87,7 @@ def compute(runs: Sequence[Run], engine: EngineName, device: str) -> list[Result
 
 @contextlib.contextmanager
 def _one_thread() -> Iterator[None]:
-    """A sum rounds otherwise when it is split between threads."""
+    """A sum that is split between threads is rounded differently."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -16,6 +16,8 @@ Evaluate = Callable[[Sequence[Tensor]], Tensor]
 
 
 class Method(Protocol):
+    optimizer: Any
+
     def update(self, evaluate: Evaluate) -> None:
         """Spend one evaluation or more, and move."""
 
@@ -33,6 +35,16 @@ def build(entry: Entry, setting: Mapping[str, Any], problem: Instance) -> Method
             keywords[name] = keywords.get(value.keyword, entry.defaults[value.keyword])
     kind = AskTell if entry.convention.call == "ask-tell" else Stepper
     return kind(entry, keywords, problem)
+
+
+def flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+
+
+def position(method: Method) -> Tensor | None:
+    """Return where an optimizer stands, as a flat vector, or None if it does not tell."""
+    held = method.master() or getattr(method, "params", None)
+    return flat(held) if held else None
 
 
 class Stepper:

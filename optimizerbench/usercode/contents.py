@@ -13,14 +13,14 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
-_GENERATORS = (random.Random, np.random.BitGenerator, np.random.RandomState, torch.Generator)
+GENERATORS = (random.Random, np.random.BitGenerator, np.random.RandomState, torch.Generator)
 _BOOKKEEPING = {
     "__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__",
     "__annotations__", "__static_attributes__", "__abstractmethods__", "_abc_impl",
@@ -37,7 +37,8 @@ class Contents:
         self._is_users = is_users
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._undo: list[Callable[[], Any]] = []
+        self._undo: list[tuple[str, Callable[[], bool]]] = []
+        self._variable = ""
         self._walk(root)
 
     @property
@@ -45,10 +46,15 @@ class Contents:
         """The same in every process, wherever the text lies and whatever it is called."""
         return self._hash.hexdigest()[:24]
 
-    def restore(self) -> None:
-        """Give every variable, container, tensor and generator the value that it had."""
-        for undo in self._undo:
-            undo()
+    def restore(self) -> list[str]:
+        """Give every variable, container, tensor and generator the value that it had.
+
+        Return the names of the variables and classes through which something had changed.
+        """
+        return [variable for variable, undo in self._undo if undo()]
+
+    def _keep(self, undo: Callable[..., bool], *saved: Any) -> None:
+        self._undo.append((self._variable, functools.partial(undo, *saved)))
 
     def _note(self, *facts: Any) -> None:
         self._hash.update(repr(facts).encode())
@@ -94,6 +100,8 @@ class Contents:
         elif isinstance(value, functools.cached_property):
             self._walk(value.func)
         elif wrapped := inspect.getattr_static(value, "__wrapped__", None):
+            if hasattr(type(value), "cache_clear"):
+                self._keep(_forget, value)
             self._walk((type(value), getattr(value, "__wrapped__", wrapped)))
         else:
             self._object(value)
@@ -106,7 +114,8 @@ class Contents:
         if not self._enters(cls.__module__):
             self._library(cls.__module__, cls.__qualname__)
             return
-        self._undo.append(functools.partial(_reset_class, cls, dict(vars(cls))))
+        self._variable = cls.__name__
+        self._keep(_reset_class, cls, dict(vars(cls)))
         members = {name: _unhooked(m) for name, m in vars(cls).items() if name not in _BOOKKEEPING}
         if members.get("step") is _unhooked(getattr(super(cls, cls), "step", _ABSENT)):
             del members["step"]
@@ -122,16 +131,19 @@ class Contents:
         self._walk(vars(function))
         names, attributes = _names(function.__code__)
         self._variables(function.__globals__, names, attributes)
-        for cell in function.__closure__ or ():
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            self._variable = name
             with contextlib.suppress(ValueError):  # the cell is empty
                 value = cell.cell_contents
-                self._undo.append(functools.partial(setattr, cell, "cell_contents", value))
+                self._keep(_reset_cell, cell, value)
                 self._value(value, attributes)
 
     def _variables(self, scope: dict[str, Any], names: list[str], attributes: list[str]) -> None:
-        values = {name: scope.get(name, _ABSENT) for name in names}
-        self._undo.append(functools.partial(_reset_variables, scope, values))
-        for name, value in values.items():
+        for name in names:
+            self._variable, value = name, scope.get(name, _ABSENT)
+            self._keep(_reset_variable, scope, name, value)
             if value is not _ABSENT:
                 self._note(name)
                 self._value(value, attributes)
@@ -150,14 +162,14 @@ class Contents:
         data = array.detach() if tensor else array
         saved = data.clone() if tensor else data.copy()
         if tensor or data.flags.writeable:
-            self._undo.append(functools.partial(_reset_array, data, saved))
+            self._keep(_reset_array, data, saved)
         self._note(str(data.dtype), tuple(data.shape))
         raw = saved.cpu().reshape(-1).view(torch.uint8).numpy() if tensor else saved
         self._hash.update(raw.tobytes())
 
     def _container(self, container: Any) -> None:
         if not isinstance(container, frozenset):
-            self._undo.append(functools.partial(_refill, container, copy.copy(container)))
+            self._keep(refill, container, copy.copy(container))
         self._walk(type(container))
         for setting in ("maxlen", "default_factory"):
             if hasattr(type(container), setting):
@@ -177,10 +189,10 @@ class Contents:
         if isinstance(parts, str):
             self._note(parts)
             return
-        if isinstance(value, _GENERATORS):
-            self._undo.append(functools.partial(value.__setstate__, parts[2]))  # type: ignore[union-attr]
+        if isinstance(value, GENERATORS):
+            self._keep(_reset_generator, value, parts[2])
         elif len(parts) > 2 and isinstance(getattr(value, "__dict__", None), dict):
-            self._undo.append(functools.partial(_refill, vars(value), dict(vars(value))))
+            self._keep(refill, vars(value), dict(vars(value)))
         self._walk_all(tuple(part) if isinstance(part, Iterator) else part for part in parts)
 
 
@@ -203,27 +215,61 @@ def _unhooked(member: Any) -> Any:
     return member
 
 
-def _reset_class(cls: type, members: dict[str, Any]) -> None:
-    for name in vars(cls).keys() - members.keys() - _BOOKKEEPING:
-        delattr(cls, name)
-    for name, member in members.items():
-        if vars(cls).get(name, _ABSENT) is not member:
-            setattr(cls, name, member)
-
-
-def _reset_variables(scope: dict[str, Any], values: dict[str, Any]) -> None:
-    for name, value in values.items():
-        if value is _ABSENT:
-            scope.pop(name, None)
+def _reset_class(cls: type, members: dict[str, Any]) -> bool:
+    now = vars(cls)
+    changed = [
+        name
+        for name in (now.keys() | members.keys()) - _BOOKKEEPING
+        if now.get(name, _ABSENT) is not members.get(name, _ABSENT)
+        and _unhooked(now.get(name)) is now.get(name)
+    ]
+    for name in changed:
+        if name in members:
+            setattr(cls, name, members[name])
         else:
-            scope[name] = value
+            delattr(cls, name)
+    return bool(changed)
 
 
-def _reset_array(data: Any, saved: Any) -> None:
-    if (data != saved).any():
+def _reset_variable(scope: dict[str, Any], name: str, value: Any) -> bool:
+    found = scope.pop(name, _ABSENT) if value is _ABSENT else scope.get(name, _ABSENT)
+    if value is not _ABSENT:
+        scope[name] = value
+    return found is not value
+
+
+def _reset_cell(cell: CellType, value: Any) -> bool:
+    found, cell.cell_contents = cell.cell_contents, value
+    return found is not value
+
+
+def _reset_array(data: Any, saved: Any) -> bool:
+    both_nan = (data != data) & (saved != saved)
+    if changed := not ((data == saved) | both_nan).all():
         data[...] = saved
+    return changed
 
 
-def _refill(container: Any, saved: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, dict | set) else container.extend)(saved)
+def _reset_generator(generator: Any, state: Any) -> bool:
+    found = generator.__reduce_ex__(4)[2]
+    generator.__setstate__(state)
+    return len({Contents(each, lambda _: False).digest for each in (found, state)}) > 1
+
+
+def _forget(memoised: Any) -> bool:
+    """Empty a function's cache. That is no change, since it gives the same answers without."""
+    memoised.cache_clear()
+    return False
+
+
+def refill(container: Any, saved: Any) -> bool:
+    """Give a dict, list, set or deque the items of `saved`, and tell whether it had others."""
+
+    def identities(held: Any) -> list[int]:
+        return [*map(id, held), *map(id, held.values() if isinstance(held, dict) else ())]
+
+    changed = identities(container) != identities(saved)
+    if changed:
+        container.clear()
+        (container.update if isinstance(container, dict | set) else container.extend)(saved)
+    return changed

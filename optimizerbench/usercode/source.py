@@ -79,10 +79,22 @@ def describe_live(value: Any) -> Code:
     return Code(contents.digest, f"{module}:{name}", live=value)
 
 
+def contents_of(code: Code) -> Contents:
+    """Walk what a user's code can reach. That of an installed optimizer ends at its package."""
+    top = code.origin.replace(":", ".").partition(".")[0]
+    if top in SHIPPED_PACKAGES and code.live is None:
+        return Contents(None, _is_users_module)
+
+    def enters(module: str) -> bool:
+        return _is_users_module(module) or (code.live is None and module.partition(".")[0] == top)
+
+    return Contents(load(code), enters)
+
+
 @contextlib.contextmanager
 def undoing(code: Code) -> Iterator[None]:
     """Undo what a user's code writes to its classes, modules and closures meanwhile."""
-    before = Contents(load(code) if code.modules else code.live, _is_users_module)
+    before = contents_of(code)
     try:
         yield
     finally:

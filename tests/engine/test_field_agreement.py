@@ -10,7 +10,7 @@ from plain_loop import plain_run
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine.eager import seeded
+from optimizerbench.engine.loop import seeded
 from optimizerbench.engine.record.draws import Stream, keyed_draws
 from optimizerbench.field.space import space_of
 from optimizerbench.records import Code, Run, as_setting

@@ -21,9 +21,9 @@ from optimizerbench.engine.record.refusal import Untraceable, caller, following,
 from optimizerbench.engine.record.scalars import Scalar
 from optimizerbench.engine.record.shadows import shadowed
 from optimizerbench.engine.record.snapshot import Snapshot
-from optimizerbench.engine.record.surroundings import Surroundings
 from optimizerbench.engine.record.tensors import Tracker, untracked
 from optimizerbench.usercode import source
+from optimizerbench.usercode.contents import Contents
 
 aten = torch.ops.aten
 MAX_PATHS, MAX_BRANCHES = 64, 12
@@ -36,7 +36,8 @@ class Recording:
     graph: Graph
     host: HostCode
     constants: dict[int, Tensor]
-    surroundings: Surroundings
+    surroundings: Contents
+    """What the code can reach outside the optimizer. No step may change it."""
 
 
 @dataclass
@@ -139,7 +140,7 @@ class Pass(TorchFunctionMode):
             with following(self):
                 with (
                     warnings.catch_warnings(action="ignore"),
-                    shadowed(self._recording.surroundings.watch),
+                    shadowed(),
                     self.tracker,
                     self,
                     keyed_draws(stream),
@@ -154,7 +155,8 @@ class Pass(TorchFunctionMode):
             return f"it raises {source.explain(error)}"
         finally:
             self.tracker.release()
-            self._recording.surroundings.forget()
+            if changed := self._recording.surroundings.restore():
+                raise Untraceable(f"it keeps state outside the optimizer, in {changed[0]}")
 
     def _outcome(self, snapshot: Snapshot) -> Outcome:
         scalars = {k: v for k, v in snapshot.numbers.items() if type(v) is Scalar}

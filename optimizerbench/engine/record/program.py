@@ -18,10 +18,10 @@ from optimizerbench.engine.record.passes import Fork, Outcome, Pass, Recording, 
 from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.scalars import Scalar
 from optimizerbench.engine.record.snapshot import Snapshot
-from optimizerbench.engine.record.surroundings import Surroundings
 from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
 from optimizerbench.records import Run, Setting
 from optimizerbench.task import Instance, instance
+from optimizerbench.usercode import source
 
 MAX_TRACES = 128
 """Per run. More mean that the optimizer's state keeps growing, or that a counter leaves torch."""
@@ -54,7 +54,6 @@ class Program:
     def __init__(self, sample: Run) -> None:
         self._run = sample
         self.problem = instance(sample.task, 0, sample.dtype)
-        self._surroundings = Surroundings()
         self._starts: dict[str, State] = {}
         self._states: dict[Hashable, State] = {}
 
@@ -89,7 +88,7 @@ class Program:
         return Schedule(tuple(traces), _as_rows(tape, [len(trace.columns) for trace in traces]))
 
     def _record(self, state: State, numbers: Sequence[Any], setting: Setting) -> Trace:
-        recording = Recording(Graph(), HostCode(), {}, self._surroundings)
+        recording = Recording(Graph(), HostCode(), {}, source.contents_of(self._run.entry.code))
         names = [f"h{index}" for index in range(len(numbers))]
 
         def scalars(path: Pass) -> list[Scalar]:
@@ -100,7 +99,6 @@ class Program:
         steps = steps or [functools.partial(self._construct, setting, scalars)]
         with torch.compiler.set_stance("force_eager"), torch.enable_grad():
             trees, again = ([explore(recording, step) for step in steps] for _ in range(2))
-        self._surroundings.check()
         if not all(map(_same, trees, again)):
             raise Untraceable("the same step gives two different results")
         trace = join(

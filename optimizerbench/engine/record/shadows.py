@@ -96,8 +96,8 @@ _ABSENT = object()
 
 
 @contextlib.contextmanager
-def shadowed(watch: Callable[[FrameType, set[str]], None]) -> Iterator[None]:
-    """Install the stand-ins as code is entered, and show `watch` what each function names."""
+def shadowed() -> Iterator[None]:
+    """Install the stand-ins as code is entered."""
     seen: set[CodeType] = set()
     originals: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
 
@@ -108,10 +108,9 @@ def shadowed(watch: Callable[[FrameType, set[str]], None]) -> Iterator[None]:
         module = frame.f_globals.get("__name__", "")
         if module == "torch.random" and not _importing(frame):
             raise Untraceable("the global generator's state is read or set")
-        if is_optimizers(module) and not _importing(frame):
-            if id(frame.f_globals) not in originals:
-                originals[id(frame.f_globals)] = frame.f_globals, _install(frame.f_globals)
-            watch(frame, set(frame.f_code.co_names) - originals[id(frame.f_globals)][1].keys())
+        fresh = id(frame.f_globals) not in originals
+        if fresh and is_optimizers(module) and not _importing(frame):
+            originals[id(frame.f_globals)] = frame.f_globals, _install(frame.f_globals)
 
     previous, collecting = sys.gettrace(), gc.isenabled()
     gc.disable()  # A collection runs other libraries' callbacks, which are no part of the step.

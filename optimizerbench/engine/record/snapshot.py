@@ -1,50 +1,41 @@
 """Takes an optimizer apart into its structure and its values, and puts it together again."""
 
-import argparse
 import enum
 import functools
-import inspect
 import logging
-import pickle
-import random
 import types
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
 from optimizerbench.engine.record.graph import Spec
-from optimizerbench.engine.record.refusal import Untraceable, is_optimizers
+from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.scalars import Scalar, is_number
 from optimizerbench.engine.record.tensors import layout, storage
-from optimizerbench.usercode.source import is_users
+from optimizerbench.usercode.contents import GENERATORS, refill
 
 _INERT = (
     type(None), bool, str, bytes, range, enum.Enum, type, types.ModuleType, weakref.ref,
     types.BuiltinFunctionType, torch.dtype, torch.device, torch.Size, logging.Logger,
 )  # fmt: skip
-
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-_VARIABLES = (int, float, str, list, dict, set, deque)
 _Build = Callable[[Mapping[str, Any]], Any]
 
 
 class Snapshot:
     """Everything reachable from a root. Numbers and tensors are known by their place in it.
 
-    Two snapshots with equal `structure` differ only in those values. With `strict`, an object whose
-    state cannot be seen is refused; without, its `repr` stands for it and classes are entered.
+    Two snapshots with equal `structure` differ only in those values. An object whose state
+    cannot be seen is refused.
     """
 
-    def __init__(self, root: Any, strict: bool = True) -> None:
+    def __init__(self, root: Any) -> None:
         self.numbers: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
-        self._strict = strict
         self._shape: list[Any] = []
         self._places: dict[int, tuple[str, Any]] = {}
         self._storages: dict[int, str] = {}
@@ -60,7 +51,7 @@ class Snapshot:
             self.numbers[place] = value
             self._shape.append((place, "number"))
             return lambda numbers: numbers[place]
-        if isinstance(value, _INERT) and not self._enters(value):
+        if isinstance(value, _INERT):
             self._shape.append((place, value))
             return lambda numbers: value
         if isinstance(value, tuple):
@@ -76,16 +67,11 @@ class Snapshot:
         refills = list(self._contents(value, place))
 
         def build(numbers: Mapping[str, Any]) -> Any:
-            for refill, items in refills:
-                refill([(key, item(numbers)) for key, item in items])
+            for put_back, items in refills:
+                put_back([(key, item(numbers)) for key, item in items])
             return value
 
         return build
-
-    def _enters(self, value: Any) -> bool:
-        if isinstance(value, types.ModuleType):
-            return not self._strict and is_users(vars(value).get("__file__") or "<frozen>")
-        return not self._strict and isinstance(value, type) and is_optimizers(value.__module__)
 
     def _walk_all(self, items: Iterable[tuple[Any, Any]], place: str) -> list[tuple[Any, _Build]]:
         return [
@@ -112,40 +98,22 @@ class Snapshot:
             self._note_tensor(value, place)
             yield functools.partial(_reset_data, value, value.data), []
             attributes = {"grad": value.grad} if value.is_leaf else {}
-        elif isinstance(value, _GENERATORS):
-            if self._strict:
-                raise Untraceable("its state holds a generator of NumPy's or Python's")
-            self._shape.append(pickle.dumps(value))
-        elif isinstance(value, types.ModuleType):
-            variables = [(k, v) for k, v in vars(value).items() if isinstance(v, _VARIABLES)]
-            own = [(key, item) for key, item in variables if not key.startswith("__")]
-            yield vars(value).update, self._walk_all(own, place)
-            return
-        elif isinstance(value, type):
-            members = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc"))}
-            attributes = {k: v for k, v in members.items() if not hasattr(v, "__get__")}
-            yield lambda items: None, self._walk_all(_kept_by_methods(value), f"{place}()")
+        elif isinstance(value, GENERATORS) and not hasattr(value, "key"):
+            raise Untraceable("its state holds a generator that is not recorded")
         elif isinstance(value, types.FunctionType):
             self._shape.append(value.__code__)
             attributes = _picked(value, "__closure__", "__defaults__", "__kwdefaults__")
         elif isinstance(value, types.CellType | types.MethodType | functools.partial):
             names = "cell_contents", "__self__", "__func__", "func", "args", "keywords"
             attributes = _picked(value, *names)
-        elif not hasattr(value, "__dict__") or type(value) is torch.Generator:
-            if self._strict:
-                raise Untraceable(f"its state holds a {type(value).__name__}, which is opaque")
-            self._shape.append(repr(value))
+        elif not hasattr(value, "__dict__"):
+            raise Untraceable(f"its state holds a {type(value).__name__}, which is opaque")
         yield functools.partial(_reset_attributes, value), self._walk_all(attributes.items(), place)
-        if isinstance(getattr(value, "__dict__", None), dict) and self._owns_attributes(value):
+        if isinstance(getattr(value, "__dict__", None), dict):
             yield (
                 functools.partial(_refill, vars(value)),
                 self._walk_all(vars(value).items(), f"{place}."),
             )
-
-    def _owns_attributes(self, value: Any) -> bool:
-        if isinstance(value, types.SimpleNamespace | argparse.Namespace):
-            return True
-        return self._strict or is_optimizers(getattr(value, "__module__", None) or "")
 
     def _note_tensor(self, tensor: Tensor, place: str) -> None:
         if tensor.layout != torch.strided:
@@ -154,27 +122,12 @@ class Snapshot:
         self._shape.append((Spec.of(tensor), first, tensor.requires_grad))
         if first == place:
             self.tensors[place] = tensor.data
-        elif self._strict and layout(tensor) != layout(self.tensors[first]):
+        elif layout(tensor) != layout(self.tensors[first]):
             raise Untraceable("its state holds different parts of one tensor")
-
-
-def unbound(member: Any) -> Any:
-    return member.__func__ if isinstance(member, staticmethod | classmethod) else member
 
 
 def _plain(key: Any) -> Any:
     return key.concrete() if type(key) is Scalar else key
-
-
-def _kept_by_methods(cls: type) -> list[tuple[int, Any]]:
-    """Return the mutable default arguments and the closure cells of a class's own methods."""
-    methods = [inspect.unwrap(each) for each in vars(cls).values() if inspect.isfunction(each)]
-    kept: list[Any] = []
-    for method in filter(inspect.isfunction, methods):
-        if method.__qualname__.startswith(f"{cls.__qualname__}."):
-            kept += [v for v in method.__defaults__ or () if isinstance(v, list | dict | set)]
-            kept += method.__closure__ or ()
-    return list(enumerate(kept))
 
 
 def _picked(value: Any, *names: str) -> dict[str, Any]:
@@ -188,9 +141,7 @@ def _picked(value: Any, *names: str) -> dict[str, Any]:
 
 
 def _refill(container: Any, items: list[tuple[Any, Any]]) -> None:
-    container.clear()
-    fill = container.update if isinstance(container, dict | set) else container.extend
-    fill(dict(items) if isinstance(container, dict) else [item for _, item in items])
+    refill(container, dict(items) if isinstance(container, dict) else [item for _, item in items])
 
 
 def _reset_data(tensor: Tensor, data: Tensor, items: Any) -> None:
@@ -201,6 +152,5 @@ def _reset_data(tensor: Tensor, data: Tensor, items: Any) -> None:
 def _reset_attributes(owner: Any, items: list[tuple[str, Any]]) -> None:
     """Set what can be set. The rest, such as a function's closure, cannot have been changed."""
     for name, item in items:
-        changed_class = isinstance(owner, type) and vars(owner).get(name) is not item
-        if changed_class or isinstance(owner, Tensor | types.CellType) or name == "__defaults__":
+        if isinstance(owner, Tensor | types.CellType) or name == "__defaults__":
             setattr(owner, name, item)

@@ -19,7 +19,7 @@ from optimizerbench.engine.replay.stages import Address, Layout, lay_out
 from optimizerbench.task import Instance
 
 CHUNK = 120
-"""Steps between two looks at the runs. Its many divisors let periodic steps repeat by the chunk."""
+"""Steps between two looks at the runs. Most periods divide it, so that chunks repeat."""
 
 _FIRST_CHUNK = 12
 """Most runs that diverge do so at once."""
@@ -78,7 +78,7 @@ class Block:
             self._out.zero_()
             chunk()
             out[rows] = self._out[:count]
-            # Looking would make a GPU wait, and it has the width to spare.
+            # Only the CPU stops early: reading the losses would make a GPU wait.
             if self._device == "cpu" and not np.isfinite(self._out.numpy()[count - 1, 1]).any():
                 break
         result = out.cpu().numpy()

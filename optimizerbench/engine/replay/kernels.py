@@ -32,7 +32,7 @@ def interpreted(stage: Stage, device: str) -> Kernel:
     forward = fx.GraphModule(torch.nn.Module(), stage.graph).forward
 
     def kernel(args: list[Tensor]) -> None:
-        # Run by run, since ATen rounds the end of a vector otherwise than the rest of it.
+        # Run by run, since ATen's rounding depends on where in a batch a number lies.
         count = len(args[stage.targets[0]])
         columns = [
             [a] * count if s else a.unbind() for a, s in zip(args, stage.shared, strict=True)

@@ -139,23 +139,24 @@ def store_shared_work(graph: fx.Graph, runs: int, realize: Any) -> None:
         for arg in node.all_input_nodes
     }
     for node in list(graph.nodes):
-        inlined = [
-            work[arg] for arg in node.all_input_nodes for _ in range(node.args.count(arg) or 1)
-        ]
-        free = _behind_views(node) is not node
-        work[node] = (
-            sum(inlined) + (any(inlined) and not free) if inlined else node.op == "placeholder"
-        )
-        if _is_reduction(node):
-            work[node] = 1
+        is_view = _behind_views(node) is not node
+        work[node] = _inlined_operations(node, work, is_view)
         scalar = node in in_loops and _size(node) <= runs and work[node] > 1
         long = len(node.users) > 1 and work[node] > _MAX_INLINED
-        if (scalar or long) and not free and _size(node):
+        if (scalar or long) and not is_view and _size(node):
             with graph.inserting_after(node):
                 stored = graph.call_function(realize, (node,))
             stored.meta.update(node.meta)
             node.replace_all_uses_with(stored, functools.partial(operator.is_not, stored))
             work[stored] = 1
+
+
+def _inlined_operations(node: Node, work: dict[Node, int], is_view: bool) -> int:
+    """Count the loads and operations that one use of a node repeats. Constants cost nothing."""
+    if node.op == "placeholder" or _is_reduction(node):
+        return 1
+    inputs = sum(work[arg] * (node.args.count(arg) or 1) for arg in node.all_input_nodes)
+    return inputs + 1 if inputs and not is_view else inputs
 
 
 def delay_reductions(graph: fx.Graph, runs: int) -> None:

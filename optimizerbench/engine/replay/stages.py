@@ -24,7 +24,10 @@ Address = tuple[Any, ...]
 """Where a value lives: an input's `source`, ("new", slot), ("scratch", spec, n) or ("out", n)."""
 
 _FUSED_UP_TO = 24
-"""A step of so few operations on whole vectors is one stage: storing its gradient would show."""
+"""A step with this many vector operations or fewer is not cut into stages.
+
+Writing its gradient to memory between two stages would be a large share of its time.
+"""
 
 
 @dataclass
@@ -64,7 +67,7 @@ def lay_out(trace: Trace, dtype: torch.dtype, device: str) -> Layout:
     last = 2 * len(trace.losses)
     fused = sum(map(_is_vector, nodes)) <= _FUSED_UP_TO
     stage_of = {node: last if fused else node.meta["stage"] for node in nodes}
-    # One loop can both sum the loss and step, if it does not overwrite what the loss reads.
+    # An uncut step sums the loss while it updates, so it must not overwrite what the loss reads.
     inherits, written = _inherit(trace, ancestors(list(trace.losses)) if fused else set())
     updates = [
         (trace.slots[s], ("slot", inherits[s]) if inherits[s] else ("new", s)) for s in written

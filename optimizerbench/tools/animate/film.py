@@ -54,13 +54,14 @@ def animate(
         if name not in entries:
             raise unknown("optimizer in this animation:", name, entries)
         field.check_keywords(entries[name], keywords)
-    problem = task.instance(seed, "float64")
     tracks = [
-        track(entry, setting_for(entry, given.get(name, {}), task, seed, steps), problem, steps)
+        track(entry, setting_for(entry, given.get(name, {}), task, seed, steps), task, seed, steps)
         for name, entry in entries.items()
     ]
     with style():
-        _save(path, _frames(task.function, surface_of(problem), tracks, steps))
+        _save(
+            path, _frames(task.function, surface_of(task.instance(seed, "float64")), tracks, steps)
+        )
     return path
 
 

@@ -31,7 +31,7 @@ LEGEND = {
 
 class Panel:
     def __init__(self, axes: Axes, surface: Surface, track: Track) -> None:
-        self.axes, self._trace = axes, track
+        self.axes, self._track = axes, track
         self._width = float(np.ptp(surface.x))
         self._ends = np.cumsum([len(update.points) for update in track.updates])
         _contours(axes, surface)
@@ -40,15 +40,15 @@ class Panel:
 
     def ends_batch(self, spent: int) -> bool:
         """Tell whether this evaluation completes an update of several."""
-        return len(self._trace.updates[self._index(spent)].points) > 1 and spent in self._ends
+        return len(self._track.updates[self._index(spent)].points) > 1 and spent in self._ends
 
     def artists(self, spent: int, phase: Phase) -> Iterator[Artist]:
         """Yield what is seen after `spent` evaluations."""
         index = self._index(spent)
-        update = self._trace.updates[index]
+        update = self._track.updates[index]
         seen = len(update.points) - max(0, int(self._ends[index]) - spent)
         complete, batch = seen == len(update.points), len(update.points) > 1
-        path = [each.start for each in self._trace.updates[: index + 1]]
+        path = [each.start for each in self._track.updates[: index + 1]]
         stepped = complete and (phase == "step" or not batch or spent > self._ends[index])
         if stepped and update.end is not None:
             path.append(update.end)

@@ -1,7 +1,6 @@
 """Run one optimizer in two dimensions, and keep all that there is to draw."""
 
-import math
-import warnings
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +11,11 @@ from torch import Tensor
 
 from optimizerbench import engine, ranking
 from optimizerbench.engine import methods
-from optimizerbench.engine.eager import seeded
+from optimizerbench.engine.loop import Loop
 from optimizerbench.errors import InputError
 from optimizerbench.field.space import space_of
 from optimizerbench.records import Entry, Run, Setting, TaskRecord, as_setting
-from optimizerbench.task import Instance
+from optimizerbench.task import instance
 from optimizerbench.usercode import source
 
 BATCH = 6
@@ -54,12 +53,14 @@ def setting_for(
     single = {a.keyword: a.values[0] for a in space.axes if len(a.values) == 1 and a.entry is None}
     cloud = {k: v for k, v in visible.items() if perturbed and k in entry.defaults}
     base = single | cloud | dict(given)
-    free = [a for a in space.axes if a.keyword not in base and a.entry is None]
-    knob = max(free, key=lambda axis: len(axis.values), default=None)
-    options = [as_setting(base | {knob.keyword: v}) for v in knob.values] if knob else []
-    runs = [
-        Run(entry, s, task, seed, steps, "float64", "master") for s in options or [as_setting(base)]
-    ]
+    free = {
+        axis.name: axis.values
+        for axis in space.axes
+        if axis.name not in base and axis.entry is None
+    }
+    keyword = max(free, key=lambda name: len(free[name]), default="")
+    options = [base | {keyword: value} for value in free[keyword]] if keyword else [base]
+    runs = [Run(entry, as_setting(s), task, seed, steps, "float64", "master") for s in options]
     results = engine.compute(runs, "eager", "cpu")
     losses = np.stack([result.history for result in results])[:, None]
     scores = ranking.mean_log_loss(losses - losses.min(initial=0))  # A loss may be negative.
@@ -69,12 +70,12 @@ def setting_for(
     return runs[best].setting
 
 
-def track(entry: Entry, setting: Setting, problem: Instance, steps: int) -> Track:
-    with seeded(int(problem.key)), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
-        recorder = _Recorder(entry, setting, problem)
-        recorder.run(steps)
-    updates = recorder.updates
-    if not recorder.samples:
+def track(entry: Entry, setting: Setting, task: TaskRecord, seed: int, steps: int) -> Track:
+    """Make whole updates until `steps` evaluations are spent, or the run diverges."""
+    tracker = _Tracker(Run(entry, setting, task, seed, sys.maxsize, "float64"), steps)
+    tracker.drive()
+    updates = tracker.updates
+    if entry.convention.call != "ask-tell" and tracker.method.master() is None:
         updates = [move for update in updates for move in _moves(update)]
     return Track(entry.name, setting, updates)
 
@@ -86,61 +87,42 @@ def _moves(update: Update) -> list[Update]:
     return moves or [update]
 
 
-class _Diverged(BaseException):
-    """Leaves `step()` from inside a closure, past an optimizer's `except Exception`."""
-
-
-class _Recorder:
-    def __init__(self, entry: Entry, setting: Setting, problem: Instance) -> None:
-        method: Any = methods.build(entry, dict(setting), problem)
-        self._method, self._optimizer = method, method.optimizer
-        self._problem, self._spent = problem, 0
-        self._uses_gradients = (
-            entry.convention.gradient != "none" and entry.convention.call != "ask-tell"
-        )
-        # A perturbed optimizer's update spans several calls of `step()`.
-        groups = getattr(self._optimizer, "param_groups", [{}])
-        self._calls = groups[0].get("update_period", 1) if self._method.master() else 1
-        self.samples = entry.convention.call == "ask-tell" or method.master() is not None
+class _Tracker(Loop):
+    def __init__(self, run: Run, steps: int) -> None:
+        super().__init__(run, instance(run.task, run.seed, run.dtype))
         self.updates: list[Update] = []
+        self._steps = steps
 
-    def run(self, steps: int) -> None:
-        """Make whole updates until `steps` evaluations are spent, or the run diverges."""
-        start = self._problem.start.numpy()
-        while self._spent < steps:
-            self.updates.append(update := Update(start, self._covariance()))
-            try:
-                for _ in range(self._calls):
-                    self._method.update(self._evaluate)
-            except _Diverged:
-                return
-            start = self._position(update)
+    def evaluated(self, point: Sequence[Tensor]) -> None:
+        x = methods.flat(point)
+        self.updates[-1].points.append(x.numpy())
+        if self.run.entry.convention.gradient != "none":
+            _, gradient = torch.autograd.functional.vjp(self._last_loss, x)
+            self.updates[-1].gradients.append(gradient.numpy())
+
+    def goes_on(self) -> bool:
+        optimizer = self.method.optimizer
+        start = self.problem.start.numpy()
+        if self.updates:
+            # A perturbed optimizer's update spans several calls of `step()`.
+            group = getattr(optimizer, "param_groups", [{}])[0]
+            if self.method.master() and len(self.losses) % group.get("update_period", 1):
+                return True
+            position = methods.position(self.method)
+            start = np.mean(self.updates[-1].points, 0) if position is None else position.numpy()
             if not np.isfinite(start).all():
-                return
-            update.end = start
+                return False
+            self.updates[-1].end = start
+        if len(self.losses) >= self._steps:
+            return False
+        self.updates.append(Update(start, _covariance(optimizer)))
+        return True
 
-    def _evaluate(self, point: Sequence[Tensor]) -> Tensor:
-        x = torch.tensor(_flat(point), requires_grad=True)
-        with torch.enable_grad():
-            loss = self._problem.loss(x, self._spent)
-        if not math.isfinite(loss.item()):
-            raise _Diverged
-        self.updates[-1].points.append(_flat(point))
-        if self._uses_gradients:
-            self.updates[-1].gradients.append(torch.autograd.grad(loss, x)[0].numpy())
-        self._spent += 1
-        return self._problem.loss_of(point, self._spent - 1)
-
-    def _position(self, update: Update) -> np.ndarray:
-        known = self._method.master() or getattr(self._method, "params", None)
-        return _flat(known) if known else np.mean(update.points, axis=0)
-
-    def _covariance(self) -> np.ndarray | None:
-        optimizer = self._optimizer
-        if not (hasattr(optimizer, "covariance") and hasattr(optimizer, "sigma")):
-            return None
-        return float(optimizer.sigma) ** 2 * np.array(optimizer.covariance.tolist())
+    def _last_loss(self, x: Tensor) -> Tensor:
+        return self.problem.loss(x, len(self.losses) - 1)
 
 
-def _flat(parts: Sequence[Tensor]) -> np.ndarray:
-    return torch.cat([part.detach().reshape(-1) for part in parts]).numpy()
+def _covariance(optimizer: Any) -> np.ndarray | None:
+    if not (hasattr(optimizer, "covariance") and hasattr(optimizer, "sigma")):
+        return None
+    return float(optimizer.sigma) ** 2 * np.array(optimizer.covariance.tolist())

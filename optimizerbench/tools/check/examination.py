@@ -85,12 +85,12 @@ class Examination:
         return "ok", "no NaN with a small step, nor where the gradient is 0"
 
     def uses_step_size(self) -> Judgement:
-        knob, (first, *others) = self._subject.knob, self._walks.values()
-        if not knob:
+        step_size, (first, *others) = self._subject.knob, self._walks.values()
+        if not step_size:
             return "note", "it has no step size to tune"
         if all(_equal(first, other) for other in others):
-            return "fault", f"it ignores {knob}: {len(self._walks)} values give the same steps"
-        return "ok", f"{knob} changes its steps"
+            return "fault", f"it ignores {step_size}: {len(self._walks)} values give the same steps"
+        return "ok", f"{step_size} changes its steps"
 
     def repeats(self) -> Judgement:
         if _equal(self._walk(self._moderate), self._walk(self._moderate)):
@@ -145,7 +145,8 @@ class Examination:
     def _walk(
         self, size: float | None, problem: Instance | None = None, updates: int = _FEW_UPDATES
     ) -> Walk:
-        return walk(self._entry, self._subject.at(size), problem or self._problem, updates)
+        run = Run(self._entry, as_setting(self._subject.at(size)), self._task, 0, updates)
+        return walk(run, problem or self._problem)
 
     def _ratios(self, each: Walk) -> torch.Tensor:
         """Return the loss along a walk, as a share of the first."""

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from optimizerbench import field
-from optimizerbench.records import Entry
+from optimizerbench.records import Entry, Run, as_setting
 from optimizerbench.task import Task, get_task
 from optimizerbench.tools.check.subject import Subject
 from optimizerbench.tools.check.walks import Walk, walk
@@ -38,4 +38,4 @@ def _signature(task: Task, entry: Entry, updates: int) -> Walk:
         pair = isinstance(default, tuple | list) and len(default) == 2
         if keyword not in fixed and (pair if keyword == "betas" else isinstance(default, float)):
             setting[keyword] = value
-    return walk(entry, setting, problem, updates)
+    return walk(Run(entry, as_setting(setting), task, 0, updates), problem)

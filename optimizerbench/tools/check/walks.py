@@ -1,22 +1,18 @@
 """Follow an optimizer's own position, update by update. A history shows only what it evaluated."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from optimizerbench.engine import methods
-from optimizerbench.engine.eager import seeded
-from optimizerbench.records import Entry
+from optimizerbench.engine.loop import Loop
+from optimizerbench.records import Run
 from optimizerbench.task import Instance
-from optimizerbench.usercode import source
 
 _MOST_EVALUATIONS = 10_000  # in one update
 
@@ -24,7 +20,9 @@ _MOST_EVALUATIONS = 10_000  # in one update
 @dataclass(frozen=True)
 class Walk:
     points: Tensor
-    """[updates + 1, d], from the start, with the offset taken off. An error cuts it short."""
+    """[updates + 1, d], from the start, with the offset taken off. An error cuts it short.
+    A walk that diverged ends in NaN.
+    """
     message: str = ""
 
     @functools.cached_property
@@ -43,41 +41,36 @@ class Walk:
         return float((self.points - other.points).norm(dim=1).max()) / self.reach
 
 
-def walk(entry: Entry, setting: Mapping[str, Any], problem: Instance, updates: int) -> Walk:
-    points, message = [problem.start], ""
-    evaluated: list[tuple[float, Tensor]] = []
-    spent = 0
+def walk(run: Run, problem: Instance) -> Walk:
+    """Take the run's `steps` as a number of updates."""
+    walker = _Walker(run, problem)
+    walker.drive()
+    ending = [torch.full_like(problem.start, math.nan)] if walker.diverged else []
+    points = torch.stack(walker.points + ending)
+    return Walk(points.double() - problem.offset.double(), walker.message)
 
-    def evaluate(point: Sequence[Tensor]) -> Tensor:
-        nonlocal spent
-        if len(evaluated) == _MOST_EVALUATIONS:
+
+class _Walker(Loop):
+    def __init__(self, run: Run, problem: Instance) -> None:
+        super().__init__(dataclasses.replace(run, steps=run.steps * _MOST_EVALUATIONS + 1), problem)
+        self.points, self._updates = [problem.start], run.steps
+        self._tried: list[tuple[float, Tensor]] = []
+
+    def evaluated(self, point: Sequence[Tensor]) -> None:
+        if len(self._tried) == _MOST_EVALUATIONS:
             raise RuntimeError(f"one update takes over {_MOST_EVALUATIONS:,} evaluations")
-        loss, spent = problem.loss_of(point, spent), spent + 1
-        evaluated.append((loss.item(), _flat(point)))
-        return loss
+        self._tried.append((self.losses[-1], methods.flat(point)))
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(seeded(int(problem.key)))
-        stack.enter_context(source.undoing(entry.code))
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(torch.enable_grad())
-        try:
-            method = methods.build(entry, setting, problem)
-            for _ in range(updates):
-                evaluated.clear()
-                method.update(evaluate)
-                held = method.master() or getattr(method, "params", None)
-                points.append(_flat(held) if held else min(evaluated, key=lambda e: e[0])[1])
-        except Exception as error:
-            message = source.explain(error)
-    return Walk(torch.stack(points).double() - problem.offset.double(), message)
+    def goes_on(self) -> bool:
+        if self._tried:
+            _, best = min(self._tried, key=lambda tried: tried[0])
+            position = methods.position(self.method)
+            self.points.append(best if position is None else position)
+            self._tried.clear()
+        return len(self.points) <= self._updates
 
 
 def centred(problem: Instance) -> Instance:
     """Return the same problem with no offset."""
     zero = torch.zeros_like(problem.offset)
     return dataclasses.replace(problem, start=problem.start - problem.offset, offset=zero)
-
-
-def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().flatten() for tensor in tensors])
