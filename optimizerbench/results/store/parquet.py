@@ -32,12 +32,17 @@ def table_of(keys: Sequence[Key], results: Sequence[Result], choice: Choice) -> 
     losses = np.stack([result.history for result in results])
     columns = [
         _texts([setting for setting, _ in keys]),
-        _numbers(np.array([seed for _, seed in keys], np.int64)),
+        pa.array([seed for _, seed in keys], pa.int64()),
         *(_texts([getattr(result, name) for result in results]) for name in _TEXT_COLUMNS),
-        pa.FixedSizeListArray.from_arrays(_numbers(losses), losses.shape[1]),
+        pa.FixedSizeListArray.from_arrays(losses.ravel(), losses.shape[1]),
     ]
     about = {"optimizerbench": json.dumps({"format": FORMAT, **choice._asdict()})}
     return pa.Table.from_arrays(columns, _COLUMNS, metadata=about)
+
+
+def _texts(values: Sequence[str]) -> pa.Array:
+    """A message can hold a lone surrogate, which is not UTF-8."""
+    return pa.array([value.encode(errors="backslashreplace") for value in values], pa.string())
 
 
 def keys_of(table: pa.Table) -> list[Key]:
@@ -46,6 +51,7 @@ def keys_of(table: pa.Table) -> list[Key]:
 
 def histories_of(table: pa.Table) -> np.ndarray:
     column = table["history"].combine_chunks()
+    # `to_numpy` would import pandas, which takes longer than a small `rank` does.
     return np.from_dlpack(column.flatten()).reshape(len(column), -1)
 
 
@@ -86,16 +92,3 @@ def read(path: Path, columns: list[str] | None = None) -> pa.Table:
         raise Damaged(path, error) from error
     check_format(path, about)
     return table
-
-
-# `pa.array` and `to_numpy` import pandas, which takes longer than a small job does.
-def _numbers(values: np.ndarray) -> pa.Array:
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(values)])
-
-
-def _texts(values: Sequence[str]) -> pa.Array:
-    encoded = [value.encode(errors="backslashreplace") for value in values]
-    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(values), buffers)
