@@ -14,8 +14,7 @@ from study import FORMS, RESULTS, VARIANTS
 
 import optimizerbench as ob
 from optimizerbench.ranking import Standings, statistics
-from optimizerbench.report import Number, Table, Value
-from optimizerbench.report.tables import settings_tried
+from optimizerbench.report import Amount, Table, Value
 from optimizerbench.results import Published, Results
 from optimizerbench.results.published.archive import shipped_suites
 from optimizerbench.results.views import Quantity
@@ -49,19 +48,19 @@ def _study(name: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / "study" / f"{name}.csv", index_col="optimizer")
 
 
-def _rank(standings: Standings, name: str) -> Number:
-    return Number(standings.average_rank[name], ".1f", standings.margin[name])
+def _rank(standings: Standings, name: str) -> Amount:
+    return Amount(standings.average_rank[name], ".1f", standings.margin[name])
 
 
-def _agreement(a: Mapping[str, float], b: Mapping[str, float], spec: str = ".2f") -> Number:
-    return Number(statistics.named_agreement(dict(a), dict(b)), spec)
+def _agreement(a: Mapping[str, float], b: Mapping[str, float], spec: str = ".2f") -> Amount:
+    return Amount(statistics.agreement(dict(a), dict(b)), spec)
 
 
 def _leaders() -> Table:
     results = _suite("all")
     overall = results.standings()
     rows: list[list[Value]] = [
-        [overall.place[name], name, _rank(overall, name), settings_tried(results, name)]
+        [overall.place[name], name, _rank(overall, name), results.settings_tried(name)]
         for index, name in enumerate(overall.names)
         if index < 5 or name in ("adam", "sgd", "esgd")
     ]
@@ -101,7 +100,7 @@ def _article() -> Table:
         for task in _ACKLEY
     }
     rows: list[list[Value]] = [
-        [name, Number(rank), *(_rank(standings, name) for standings in ours.values())]
+        [name, Amount(rank), *(_rank(standings, name) for standings in ours.values())]
         for name, rank in theirs.items()
     ]
     return Table("Average rank on Ackley, from 0 to 61:", ["optimizer", "article", *ours], rows)
@@ -112,7 +111,7 @@ def _variants() -> Table:
     for name, variant in VARIANTS.items():
         for task, ranks in _study(name).groupby("task", sort=False):
             plain, esgd = ranks[ranks.form == "plain"], ranks.loc["esgd"].set_index("form")
-            rank = Number(esgd["rank"]["plain"], ".1f", esgd.margin["plain"])
+            rank = Amount(esgd["rank"]["plain"], ".1f", esgd.margin["plain"])
             where = variant.change, _TUNING[variant.suite], str(task).partition("-")[2]
             places = (int(esgd.place[form]) for form in FORMS)
             rest = int(plain.place["sgd"]), plain.index[0], _agreement(theirs, plain["rank"])
@@ -180,7 +179,7 @@ def _engines() -> Table:
         moves = (both.eager - both.compiled).abs()
         most = f"{moves.max():.1f} ({moves.idxmax()})"
         rho = _agreement(both.eager, both.compiled, ".3f")
-        rows.append([scope, Number(moves.median()), Number(moves.mean()), most, rho])
+        rows.append([scope, Amount(moves.median()), Amount(moves.mean()), most, rho])
     header = ["task", "median", "mean", "largest", "ρ"]
     return Table("Change in average rank, on a scale from 0 to 61:", header, rows)
 

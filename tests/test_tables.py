@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 import optimizerbench as ob
 from optimizerbench.cli import main
-from optimizerbench.report import FORMATS, TABLES, Number, Table
+from optimizerbench.report import FORMATS, TABLES, Amount, Table
 
 INF = math.inf
 FIELD = {
@@ -98,6 +98,11 @@ def test_equally_frequent_winners_go_by_their_loss(results):
     assert (first["best setting"], first["searches won"], first["settings"]) == ("lr=0.01", 1, 4)
 
 
+def test_a_message_that_is_not_unicode_is_stored_escaped(tmp_path):
+    results = made_up.write(tmp_path, {"t-1": {"a": [[1, np.inf]]}}, errors={"a": "é\0\udcff"})
+    assert results.messages("t-1", "a") == ["é\0\\udcff"]
+
+
 def test_agreement_by_hand(tmp_path):
     orders = {"a-1": [1, 2, 3, 4], "b-1": [2, 1, 3, 4], "c-1": [1, 1, 1, 1]}
     tasks = {t: {n: [[v]] for n, v in zip("wxyz", o, strict=True)} for t, o in orders.items()}
@@ -117,7 +122,7 @@ def test_frames(results):
 
 
 def test_the_first_three_are_marked():
-    table = Table("", ["x"], [[Number(place, ".0f", place=place)] for place in (1, 2, 3, 4)])
+    table = Table("", ["x"], [[Amount(place, ".0f", place=place)] for place in (1, 2, 3, 4)])
     assert table.render("markdown").split("\n")[2:] == [
         f"| {cell} |" for cell in ("**1**", "*2*", "<ins>3</ins>", "4")
     ]
@@ -147,7 +152,7 @@ def test_a_name_stays_text_in_latex():
 
 def test_a_name_stays_text_in_csv():
     names = [HOSTILE, "=1+1", "@a", "-b", " +c", 'd,"e"', "\t=f"]
-    table = Table("", ["=n", "x"], [[name, Number(-1.5, margin=0.25)] for name in names])
+    table = Table("", ["=n", "x"], [[name, Amount(-1.5, margin=0.25)] for name in names])
     header, *body = csv.reader(io.StringIO(table.render("csv")))
     assert header == ["'=n", "x", "x margin"]
     expected = [HOSTILE, "'=1+1", "'@a", "'-b", "' +c", 'd,"e"', r"\t=f"]

@@ -14,17 +14,7 @@ from collections.abc import Sequence
 
 from optimizerbench.errors import HarnessError, InputError
 
-COMMANDS: list[str] = [
-    "run",
-    "compare",
-    "check",
-    "rank",
-    "report",
-    "animate",
-    "merge",
-    "minimize",
-    "list",
-]
+COMMANDS = ["run", "compare", "check", "rank", "report", "animate", "merge", "minimize", "list"]
 _NEGATIVE = re.compile(r"-(\.?\d|inf)")
 """By itself, argparse takes -1e3 and -inf for flags."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from optimizerbench.errors import InputError
 from optimizerbench.report import FORMATS, Table, Value
+from optimizerbench.suite import built_in, read_suite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,8 +41,6 @@ def _tasks() -> Iterator[list[Value]]:
 
 
 def _suites() -> Iterator[list[Value]]:
-    from optimizerbench.suite import built_in, read_suite
-
     yield ["suite", "description"]
     for name in built_in():
         yield [name, read_suite(name).description]

@@ -2,6 +2,11 @@
 
 import argparse
 
+from optimizerbench.report import table_of
+from optimizerbench.results import load
+from optimizerbench.results.store import Store
+from optimizerbench.results.store.merge import merge
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", metavar="DIR", nargs="+", help="folders that `run` wrote")
@@ -9,14 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.report import ranking_table
-    from optimizerbench.results import load
-    from optimizerbench.results.store import Store
-    from optimizerbench.results.store.merge import merge
-
     out = Store(args.out)
     with out.locked():
         merge([Store(source) for source in args.sources], out)
         results = load(out.folder)
         out.write_ranking(results.ranking())
-    print(ranking_table(results))
+    print(table_of(results))

@@ -4,12 +4,8 @@ import argparse
 import inspect
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from optimizerbench.errors import InputError
-
-if TYPE_CHECKING:
-    from optimizerbench.tools.minimize import Minimum
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +51,11 @@ def execute(args: argparse.Namespace) -> int:
         code, message = 130, "interrupted"
     if best.point is None and not code:
         code, message = 1, "every cost was NaN or infinite"
-    _report(best, args.plot)
+    if best.point is not None:
+        print(f"best point: {best.point.tolist()}\nbest cost: {best.cost!r}")
+    print(f"evaluations: {best.evaluations}")
+    if args.plot and best.history:
+        best.plot(args.plot)
     if code:
         print(f"optimizerbench: {message}", file=sys.stderr)
     return code
@@ -66,11 +66,3 @@ def _check_plot(path: Path) -> None:
         raise InputError(f"cannot plot to {path}: the name must end in .png, .svg or .pdf")
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"cannot plot to {path}: it must be a file in a folder that exists")
-
-
-def _report(best: "Minimum", plot: Path | None) -> None:
-    if best.point is not None:
-        print(f"best point: {best.point.tolist()}\nbest cost: {best.cost!r}")
-    print(f"evaluations: {best.evaluations}")
-    if plot and best.history:
-        best.plot(plot)

@@ -6,6 +6,8 @@ from pathlib import Path
 from optimizerbench.cli.rank import add_source
 from optimizerbench.cli.run import names
 from optimizerbench.errors import InputError
+from optimizerbench.report.html import write_report
+from optimizerbench.results import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.report.html import write_report
-    from optimizerbench.results import load
-
     if args.figures and args.figures.is_file():
         raise InputError(f"--figures takes a folder, but {args.figures} is a file")
     results = load(args.results)

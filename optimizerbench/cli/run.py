@@ -4,6 +4,9 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from optimizerbench.report import columns, table_of
+from optimizerbench.suite import read_suite
+
 if TYPE_CHECKING:
     from optimizerbench.experiment.execute import Experiment
 
@@ -31,12 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from optimizerbench.report import ranking_table
-    from optimizerbench.suite import read_suite
-
     flags = {key: getattr(args, key) for key in ("optimizers", "tasks", "seeds", "steps")}
     suite = read_suite(args.suite, **flags)
 
+    # These import torch, which a mistake in the suite should not wait for.
     from optimizerbench.experiment.execute import Experiment
     from optimizerbench.experiment.plan import plan
 
@@ -45,13 +46,11 @@ def execute(args: argparse.Namespace) -> int:
     if args.dry_run:
         print(_work(experiment))
     else:
-        print(ranking_table(experiment.run(args.jobs, args.timeout, args.memory)))
+        print(table_of(experiment.run(args.jobs, args.timeout, args.memory)))
     return 1 if experiment.stopped else 0
 
 
 def _work(experiment: "Experiment") -> str:
-    from optimizerbench.report import columns
-
     totals: dict[str, list[int]] = {}
     for cell in experiment.cells:
         seeds, left = cell.suite.seeds, experiment.outstanding(cell)

@@ -12,14 +12,17 @@ def ends(histories: np.ndarray) -> np.ndarray:
     return np.stack([histories[..., -1], histories.min(-1)], -1)
 
 
-def start_losses(histories: np.ndarray) -> np.ndarray:
-    """Return [seeds]: the field's median first loss, since a few start at a perturbed point."""
-    return np.quantile(histories[..., 0], 0.5, axis=0, method="lower")
+def evaluations_to(histories: np.ndarray, target: str) -> np.ndarray:
+    """Return [n, seeds]: the evaluations spent to reach a loss or a share such as 1%; 0 is never.
 
-
-def evaluations_to(histories: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Return [n, seeds]: the evaluations spent to reach each seed's target, or 0 for never."""
-    reached = (histories <= targets[:, None]) & np.isfinite(histories)
+    A seed's start is the field's median first loss, since a few begin at a perturbed point.
+    A share of a start that is not positive is never reached.
+    """
+    goals = np.array([float(target.removesuffix("%"))])
+    if target.endswith("%"):
+        starts = np.quantile(histories[..., 0], 0.5, axis=0, method="lower")
+        goals = np.where(starts > 0, starts, np.nan) * (goals / 100)
+    reached = (histories <= goals[:, None]) & np.isfinite(histories)
     counts = (reached.argmax(-1) + 1) * reached.any(-1)
     return counts.astype(np.min_scalar_type(histories.shape[-1]))
 
@@ -41,7 +44,7 @@ def curves(histories: np.ndarray) -> np.ndarray:
 def twins(histories: np.ndarray, won: np.ndarray, tolerance: float) -> np.ndarray:
     """Return [n]: the first optimizer that each one follows at every evaluation of every seed.
 
-    Two that always diverge are alike for want of losses, and are not twins.
+    Two that diverge on every seed are not twins: all such runs end alike.
     """
     first = np.arange(len(histories))
     decided = won.any(0)

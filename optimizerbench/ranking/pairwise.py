@@ -37,8 +37,8 @@ def beats(
             histories = [(h / np.float64(len(h))).sum(0)[None] for h in histories]
     seeds, steps = histories[0].shape
     dtype = np.float32 if all(h.dtype == np.float32 for h in histories) else np.float64
-    # Padding to whole cache lines is infinite, and so lower than nothing.
-    losses = _aligned((len(histories), -(-steps // 64) * 64), dtype)
+    # Padding to whole cache lines is +inf, which is never lower than another loss.
+    losses = _aligned((len(histories), math.ceil(steps / _LINE) * _LINE), dtype)
     losses[:] = np.inf
     won = np.empty((seeds, len(histories), len(histories)), bool)
     thresholds, scratch = _aligned(losses.shape, dtype), _aligned((_BLOCK,), bool)

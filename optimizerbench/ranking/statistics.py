@@ -75,17 +75,13 @@ def win_shares(won: np.ndarray) -> np.ndarray:
     return (1 + wins - wins.T) / 2
 
 
-def agreement(a: np.ndarray, b: np.ndarray) -> float:
-    """Return Spearman's correlation of two rankings [n], or NaN if either is all ties."""
+def agreement(a: Mapping[str, float], b: Mapping[str, float]) -> float:
+    """Return Spearman's correlation over the names in both, or NaN if either is all ties there."""
     from scipy.stats import spearmanr
 
-    return float(spearmanr(a, b).statistic) if min(len(set(a)), len(set(b))) > 1 else np.nan
-
-
-def named_agreement(a: Mapping[str, float], b: Mapping[str, float]) -> float:
-    """Return the `agreement` of two rankings by name, over the names that both have."""
     shared = [name for name in a if name in b]
-    return agreement(*(np.array([ranks[name] for name in shared]) for ranks in (a, b)))
+    x, y = [a[name] for name in shared], [b[name] for name in shared]
+    return float(spearmanr(x, y).statistic) if len(set(x)) > 1 and len(set(y)) > 1 else np.nan
 
 
 def _sample(ranks: np.ndarray, repeats: int) -> np.ndarray:

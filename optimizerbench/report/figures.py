@@ -150,9 +150,8 @@ def _early(results: Results, colours: Colours) -> Figure:
     names = [name for name in colours if name in each[0].names]
     for index, name in enumerate(names):
         ranks = [standings.average_rank[name] for standings in each]
-        beside = np.multiply(
-            steps, 1.035 ** (index - (len(names) - 1) / 2)
-        )  # so that bars are seen
+        shift = 1.035 ** (index - (len(names) - 1) / 2)  # so that the bars do not hide each other
+        beside = shift * np.array(steps)
         low, high = np.transpose([s.interval(name) or [s.average_rank[name]] * 2 for s in each])
         axes.vlines(beside, low, high, color=colours[name], alpha=0.45)
         axes.plot(beside, ranks, "o-", color=colours[name], markersize=4)
@@ -179,12 +178,12 @@ def _panels(titles: Sequence[str], colours: Colours, title: str) -> tuple[Figure
 def _loss_axis(
     axes: Axes, losses: Sequence[np.ndarray], ceiling: float
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Set the axis, and return what puts zeros at its foot and blow-ups at its top."""
+    """Set the y axis, and return a function that clips losses, such as 0 and inf, to fit it."""
     values = np.concatenate([[], *(part.ravel() for part in losses)])
     values = values[np.isfinite(values)].clip(max=ceiling or None)
     log = bool(values.any() and values.min() >= 0)
-    warped = np.log10(values[values > 0]) if log else values
-    low, high = (warped.min(), warped.max()) if warped.size else (0.0, 1.0)
+    scaled = np.log10(values[values > 0]) if log else values
+    low, high = (scaled.min(), scaled.max()) if scaled.size else (0.0, 1.0)
     pad = 0.03 * (high - low) or 0.5
     limits = np.array([low - pad, high + pad, low - pad / 2, high + pad / 2])
     foot, top, least, most = 10 ** limits.clip(-300, 300) if log else limits

@@ -55,9 +55,7 @@ def _data(results: Results, picked: Sequence[str]) -> dict[str, Any]:
     tasks = [_task(results, task) for task in results.ranked_tasks()]
     names = tables.in_order(results, results.standings())
     return {
-        "optimizers": [
-            {"name": name, "settings": tables.settings_tried(results, name)} for name in names
-        ],
+        "optimizers": [{"name": name, "settings": results.settings_tried(name)} for name in names],
         "picked": list(dict.fromkeys(picked)) or plotdata.featured(names),
         "colours": plotdata.COLOURS,
         "steps": measures.curve_steps(results.suite.steps).tolist(),
@@ -114,7 +112,9 @@ def _view(results: Results, name: str, standings: Standings) -> dict[str, Any]:
 
 
 def _task(results: Results, task: str) -> dict[str, Any]:
-    curves = results.summary(task)[views.Quantity("curves")]
+    # All are computed now, while this task's histories are in memory.
+    summary = {m: results.measure(task, m) for m in views.standard_measures(results.suite.steps)}
+    curves = summary[views.Quantity("curves")]
     flags, names = results.flags(task), results.ranked(task)
     success = tables.success_cells(names, results.evaluations_to(task, views.DEFAULT_TARGET))
     cells = []

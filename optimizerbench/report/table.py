@@ -31,7 +31,7 @@ _LATEX = str.maketrans(
 
 
 @dataclass(frozen=True)
-class Number:
+class Amount:
     """A figure in a table. JSON and CSV get its full value, and its margin as another column."""
 
     value: float
@@ -45,7 +45,7 @@ class Number:
         return f"{self.value:{self.spec}}{margin}"
 
 
-Value = str | int | Number | None
+Value = str | int | Amount | None
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,11 @@ class Table:
             raise unknown("format", form, FORMATS)
         if styled is None:
             styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        return self._text(styled) if form == "table" else getattr(self, f"_{form}")()
+        if form == "table":
+            return self._text(styled)
+        if form == "json":
+            return json.dumps(self.as_json(), indent=2)
+        return {"csv": self._csv, "markdown": self._markdown, "latex": self._latex}[form]()
 
     def __str__(self) -> str:
         return self.render()
@@ -69,9 +73,6 @@ class Table:
     def as_json(self) -> dict[str, Any]:
         header, rows = self._values()
         return {"title": self.title, "columns": header, "rows": rows, "notes": list(self.notes)}
-
-    def _json(self) -> str:
-        return json.dumps(self.as_json(), indent=2)
 
     def _csv(self) -> str:
         header, rows = self._values()
@@ -110,8 +111,8 @@ class Table:
         named: list[tuple[str, list[Any]]] = []
         for index, name in enumerate(self.header):
             cells = [row[index] for row in self.rows]
-            named.append((name, [c.value if isinstance(c, Number) else c for c in cells]))
-            margins = [c.margin if isinstance(c, Number) else None for c in cells]
+            named.append((name, [c.value if isinstance(c, Amount) else c for c in cells]))
+            margins = [c.margin if isinstance(c, Amount) else None for c in cells]
             if any(margin is not None for margin in margins):
                 named.append((f"{name} margin", margins))
         rows = zip(*(values for _, values in named), strict=True)
@@ -124,8 +125,9 @@ def columns(rows: Sequence[Sequence[Value]], align: str, styled: bool = False) -
 
     def padded(cell: Value, side: str, width: int) -> str:
         text = _shown(cell)
-        gap, text = " " * (width - len(text)), _medal(cell, text, "table") if styled else text
-        return text + gap if side == "<" else gap + text
+        marked = _medal(cell, text, "table") if styled else text
+        gap = " " * (width - len(text))
+        return marked + gap if side == "<" else gap + marked
 
     return "\n".join("  ".join(map(padded, row, align, widths)).rstrip() for row in rows)
 
@@ -135,7 +137,7 @@ def _shown(cell: Value) -> str:
 
 
 def _medal(cell: Value, text: str, form: str) -> str:
-    if isinstance(cell, Number) and cell.place and cell.place <= 3:
+    if isinstance(cell, Amount) and cell.place and cell.place <= 3:
         return _MEDALS[form][cell.place - 1].format(text)
     return text
 

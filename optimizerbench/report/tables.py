@@ -1,6 +1,5 @@
 """The tables that `rank` prints. Each takes results and a `Query`."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,12 @@ from optimizerbench.ranking import Standings, statistics
 from optimizerbench.records import Setting, as_setting
 from optimizerbench.report import captions
 from optimizerbench.report.plotdata import BASELINES
-from optimizerbench.report.table import Number, Table, Value
+from optimizerbench.report.table import Amount, Table, Value
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
 from optimizerbench.results.store import Search
 
-Success = tuple[Number, Number | None]
+Success = tuple[Amount, Amount | None]
 """The share of seeds that reach a target, and the evaluations that it took them."""
 
 
@@ -49,36 +48,26 @@ def table_of(results: Results, name: str = "ranks", **query: Any) -> Table:
     return TABLES[name](results, asked)
 
 
-def ranking_table(results: Results) -> str:
-    """Return the average ranks for a terminal, best first, and what they leave out."""
-    return table_of(results).render()
-
-
 def in_order(results: Results, overall: Standings) -> list[str]:
     """Return the overall order, and after it the optimizers that lack some task."""
     partial = {name for task in results.tasks for name in results.ranked(task)}
     return [*overall.names, *sorted(partial.difference(overall.names))]
 
 
-def rank_cell(standings: Standings, name: str) -> Number | None:
+def rank_cell(standings: Standings, name: str) -> Amount | None:
     if name not in standings.place:
         return None
-    return Number(
-        standings.average_rank[name], ".2f", standings.margin[name], standings.place[name]
-    )
+    rank, margin = standings.average_rank[name], standings.margin[name]
+    return Amount(rank, margin=margin, place=standings.place[name])
 
 
 def level_places(standings: Standings, name: str) -> str | None:
     """Return the best and the worst place of those that cannot be told apart from an optimizer."""
     if name not in standings.place:
         return None
-    first, *_, last = [standings.place[other] for other in standings.level_with(name)] * 2
-    return f"{first} to {last}" if first != last else str(first)
-
-
-def settings_tried(results: Results, name: str) -> int:
-    cells = (results.cells(task).get(name) for task in results.tasks)
-    return max(cell.settings_tried for cell in cells if cell)
+    places = [standings.place[other] for other in standings.level_with(name)]
+    best, worst = min(places), max(places)
+    return str(best) if best == worst else f"{best} to {worst}"
 
 
 def _ranks(results: Results, query: Query) -> Table:
@@ -89,7 +78,7 @@ def _ranks(results: Results, query: Query) -> Table:
     for name in query.shown(in_order(results, overall)):
         kinds = [k for k in KINDS if any(k in flags.get(name, ()) for _, flags in tasks.values())]
         used.update(kinds)
-        start = overall.place.get(name), name, settings_tried(results, name)
+        start = overall.place.get(name), name, results.settings_tried(name)
         total = rank_cell(overall, name), level_places(overall, name)
         each = (rank_cell(standings, name) for standings, _ in tasks.values())
         rows.append([*start, *total, *each, "".join(kind[0].upper() for kind in kinds)])
@@ -138,15 +127,15 @@ def _settings(results: Results, query: Query) -> Table:
 
 def _cells(results: Results, query: Query) -> Iterator[tuple[str, str]]:
     names = query.shown(in_order(results, query.standings(results)))
-    ranked = {task: set(results.ranked(task)) for task in results.tasks}
-    return ((n, task) for n, task in itertools.product(names, ranked) if n in ranked[task])
+    return ((n, task) for n in names for task in results.tasks if n in results.ranked(task))
 
 
 def _success(results: Results, query: Query) -> Table:
     names = in_order(results, query.standings(results))
     if query.optimizers:
         names = [n for n in names if n in (*query.optimizers, *BASELINES, names[0])]
-    header, seeds, steps = ["optimizer"], results.suite.seeds, query.after or results.suite.steps
+    header, seeds = ["optimizer"], results.suite.seeds
+    _, steps = results.view(after=query.after)
     rows: list[list[Value]] = [[name] for name in names]
     for task in results.ranked_tasks():
         spent = results.evaluations_to(task, query.target)
@@ -162,22 +151,24 @@ def _success(results: Results, query: Query) -> Table:
 
 def success_cells(names: Sequence[str], spent: np.ndarray) -> dict[str, Success]:
     """Places go by the share, then by the evaluations."""
-    scores = [(float(np.mean(r > 0)), -float(np.median(r[r > 0])) if r.any() else 0) for r in spent]
+    shares = np.mean(spent > 0, axis=1)
+    medians = np.ma.median(np.ma.masked_equal(spent, 0), axis=1).filled(0)
     cells: dict[str, Success] = {}
-    for name, (share, speed) in zip(names, scores, strict=True):
-        place = 1 + sum(other > (share, speed) for other in scores) if share else None
-        cells[name] = Number(share, ".0%", place=place), Number(-speed, ".0f") if share else None
+    for name, share, median in zip(names, shares.tolist(), medians.tolist(), strict=True):
+        better = (shares > share) | ((shares == share) & (medians < median))
+        place = 1 + int(better.sum()) if share else None
+        cells[name] = Amount(share, ".0%", place=place), Amount(median, ".0f") if share else None
     return cells
 
 
 def view_standings(results: Results, task: str | None = None) -> dict[str, Standings]:
     """Return the standings under each standard view, the suite's own first."""
     own = results.view()[0]
-    rules = sorted(captions.VIEWS, key=lambda by: by != own)
-    early = views.checkpoints(results.suite.steps)[:-1]
-    return {captions.VIEWS[by]: results.standings(task, by) for by in rules} | {
-        f"first {after} steps": results.standings(task, "history", after) for after in early
-    }
+    rules = [own, *(by for by in captions.VIEWS if by != own)]
+    each = {captions.VIEWS[by]: results.standings(task, by) for by in rules}
+    for after in views.checkpoints(results.suite.steps)[:-1]:
+        each[f"first {after} steps"] = results.standings(task, "history", after)
+    return each
 
 
 def _views(results: Results, query: Query) -> Table:
@@ -196,7 +187,7 @@ def _wins(results: Results, query: Query) -> Table:
     names, wins = query.shown(overall.names), overall.wins
     kept = [overall.names.index(name) for name in names]
     rows: list[list[Value]] = [
-        [name, *(None if a == b else Number(float(wins[a, b]), ".0%") for b in kept)]
+        [name, *(None if a == b else Amount(float(wins[a, b]), ".0%") for b in kept)]
         for a, name in zip(kept, names, strict=True)
     ]
     title = _title("Share of runs that the row wins against the column", results, query, overall)
@@ -218,8 +209,8 @@ def _agreement(results: Results, query: Query) -> Table:
     each = {task: query.standings(results, task).average_rank for task in results.ranked_tasks()}
 
     def cell(a: dict[str, float], b: dict[str, float]) -> Value:
-        rho = statistics.named_agreement(a, b)
-        return None if np.isnan(rho) else Number(round(rho, 6))
+        rho = statistics.agreement(a, b)
+        return None if np.isnan(rho) else Amount(round(rho, 6))
 
     rows = [[task, *(cell(a, b) for b in each.values())] for task, a in each.items()]
     title = "Agreement between tasks: Spearman's correlation of the average ranks"

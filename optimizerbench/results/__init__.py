@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from optimizerbench.errors import InputError
-from optimizerbench.results.folder import Results, evaluation_runs
+from optimizerbench.results.folder import evaluation_runs
 from optimizerbench.results.published.archive import INDEX, shipped_suites
 from optimizerbench.results.published.suite import Published, publish
+from optimizerbench.results.reading import Results
 from optimizerbench.results.store import Store
 
 __all__ = ["Published", "Results", "evaluation_runs", "load", "publish"]

@@ -1,12 +1,10 @@
 """Reasons to read a rank with care."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from optimizerbench.results.folder import Folder
 from optimizerbench.results.views import Quantity
-
-if TYPE_CHECKING:
-    from optimizerbench.results.folder import Results
 
 KINDS = {
     "diverged": "a loss was not finite on some seed",
@@ -17,13 +15,14 @@ KINDS = {
 _LEAST_VALUES = 4  # on a shorter axis, such as a beta's, most values are at an edge
 
 
-def flags(results: "Results", task: str) -> dict[str, dict[str, str]]:
+def flags(results: Folder, task: str) -> dict[str, dict[str, str]]:
     """Return {optimizer: {kind: sentence}}, for the optimizers that have a flag."""
     names = results.ranked(task)
-    first = results.measure(task, Quantity("twins")).tolist() if names else []
+    families = results.measure(task, Quantity("twins")).tolist() if names else []
+    family = dict(zip(names, families, strict=True))
     found = {}
-    for name, family in sorted(zip(names, first, strict=True)):
-        twins = sorted(n for n, f in zip(names, first, strict=True) if f == family and n != name)
+    for name in sorted(names):
+        twins = sorted(other for other in names if other != name and family[other] == family[name])
         sentences = {
             **_outcomes(results, task, name),
             "twin": f"has the same losses as {', '.join(twins)}" if twins else "",
@@ -34,7 +33,7 @@ def flags(results: "Results", task: str) -> dict[str, dict[str, str]]:
     return found
 
 
-def _outcomes(results: "Results", task: str, name: str) -> dict[str, str]:
+def _outcomes(results: Folder, task: str, name: str) -> dict[str, str]:
     statuses = results.statuses(task, name)
     found: dict[str, str] = {
         kind: f"{kind} on {statuses.count(kind)} of {len(statuses)} seeds"
@@ -46,7 +45,7 @@ def _outcomes(results: "Results", task: str, name: str) -> dict[str, str]:
     return found
 
 
-def _edges(results: "Results", task: str, name: str) -> Iterator[str]:
+def _edges(results: Folder, task: str, name: str) -> Iterator[str]:
     """Name each end of a range that half of the searches or more have chosen."""
     winners = [by_axis(search.winner) for search in results.searches(task, name)]
     for axis, values in results.manifest.optimizers[name].details["space"].items():
@@ -63,6 +62,8 @@ def by_axis(setting: dict[str, Any]) -> dict[str, Any]:
     """Return a setting with a key for each entry of a pair: `betas[0]`, `betas[1]`."""
     flat: dict[str, Any] = {}
     for keyword, value in setting.items():
-        several = isinstance(value, list | tuple)
-        flat |= {f"{keyword}[{i}]": v for i, v in enumerate(value)} if several else {keyword: value}
+        if isinstance(value, list | tuple):
+            flat |= {f"{keyword}[{index}]": entry for index, entry in enumerate(value)}
+        else:
+            flat[keyword] = value
     return flat

@@ -2,34 +2,27 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from optimizerbench import ranking
 from optimizerbench.errors import unknown
 from optimizerbench.results.flags import by_axis
+from optimizerbench.results.folder import Folder
 from optimizerbench.results.views import Quantity
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from optimizerbench.results.folder import Results
 
 Rows = Iterator[dict[str, Any]]
 
 
-def frame(results: "Results", name: str) -> "pd.DataFrame":
-    import pandas as pd
-
-    if name == "histories":
-        return _histories(results)
-    if name not in _ROWS:
-        raise unknown("frame", name, [*_ROWS, "histories"])
-    return pd.DataFrame(_ROWS[name](results))
+def frame(results: Folder, name: str) -> pd.DataFrame:
+    if name not in _FRAMES:
+        raise unknown("frame", name, _FRAMES)
+    return pd.DataFrame(_FRAMES[name](results), copy=False)
 
 
-def _ranks(results: "Results") -> Rows:
+def _ranks(results: Folder) -> Rows:
     for task in [None, *results.tasks]:
         standings = results.standings(task)
         for name in standings.names:
@@ -44,7 +37,7 @@ def _ranks(results: "Results") -> Rows:
             }
 
 
-def _wins(results: "Results") -> Rows:
+def _wins(results: Folder) -> Rows:
     for task in [None, *results.tasks]:
         standings = results.standings(task)
         wins = standings.wins
@@ -58,7 +51,7 @@ def _wins(results: "Results") -> Rows:
             }
 
 
-def _runs(results: "Results") -> Rows:
+def _runs(results: Folder) -> Rows:
     for task in results.ranked_tasks():
         ends = results.measure(task, Quantity("ends", results.suite.steps))
         ranks = ranking.ranks(results.beats(task, by="history"))
@@ -79,7 +72,7 @@ def _runs(results: "Results") -> Rows:
                 } | winners[seed % len(winners)]
 
 
-def _trials(results: "Results") -> Rows:
+def _trials(results: Folder) -> Rows:
     for task in results.tasks:
         for name in results.ranked(task):
             for repeat, search in enumerate(results.searches(task, name)):
@@ -100,25 +93,25 @@ def _keywords(setting: dict[str, Any]) -> dict[str, Any]:
     return {f"setting.{k}" if k in taken else k: v for k, v in by_axis(setting).items()}
 
 
-def _histories(results: "Results") -> "pd.DataFrame":
+def _histories(results: Folder) -> dict[str, Any]:
     """Names are categories and counts are 32-bit, since a full suite has 50 million rows."""
-    import pandas as pd
-
     cells = [(task, name) for task in results.tasks for name in results.ranked(task)]
-    seeds, steps = (
-        np.arange(n, dtype=np.int32) for n in (results.history_seeds, results.suite.steps)
-    )
+    seeds = np.arange(results.history_seeds, dtype=np.int32)
+    steps = np.arange(results.suite.steps, dtype=np.int32)
     size = len(seeds) * len(steps)
-    return pd.DataFrame(
-        {
-            "task": pd.Categorical([task for task, _ in cells]).repeat(size),
-            "optimizer": pd.Categorical([name for _, name in cells]).repeat(size),
-            "seed": np.tile(seeds.repeat(len(steps)), len(cells)),
-            "evaluation": np.tile(steps + 1, len(cells) * len(seeds)),
-            "loss": np.ravel([results.histories(*cell) for cell in cells]),
-        },
-        copy=False,
-    )
+    return {
+        "task": pd.Categorical([task for task, _ in cells]).repeat(size),
+        "optimizer": pd.Categorical([name for _, name in cells]).repeat(size),
+        "seed": np.tile(seeds.repeat(len(steps)), len(cells)),
+        "evaluation": np.tile(steps + 1, len(cells) * len(seeds)),
+        "loss": np.ravel([results.histories(*cell) for cell in cells]),
+    }
 
 
-_ROWS = {"ranks": _ranks, "wins": _wins, "runs": _runs, "trials": _trials}
+_FRAMES = {
+    "ranks": _ranks,
+    "wins": _wins,
+    "runs": _runs,
+    "trials": _trials,
+    "histories": _histories,
+}

@@ -51,4 +51,4 @@ def spelled(target: str | float) -> str:
             f"the target must be a loss such as 1e-3, or a share of the starting loss such as 1%, "
             f"not {target!r}"
         )
-    return f"{value:.15g}{'%' * text.endswith('%')}"
+    return f"{value:.15g}%" if text.endswith("%") else f"{value:.15g}"

@@ -30,7 +30,7 @@ def unpack_histories(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     folded = np.ascontiguousarray(planes.transpose(1, 2, 0)).view(f"<u{size}")[..., 0]
     bits = (folded >> 1) ^ -(folded & 1)
     for row, (lag, order) in zip(bits, predictors.tolist(), strict=True):
-        for start in list(range(lag)) * order:
+        for _, start in np.ndindex(order, lag):
             row[start::lag] = row[start::lag].cumsum(dtype=row.dtype)
     return bits.view(f"<f{size}")[rows]
 

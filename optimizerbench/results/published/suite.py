@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from optimizerbench.errors import InputError
-from optimizerbench.results.folder import Results
 from optimizerbench.results.published import coding
 from optimizerbench.results.published.archive import (
     INDEX,
@@ -16,8 +15,9 @@ from optimizerbench.results.published.archive import (
     Provenance,
     PublishedCell,
 )
+from optimizerbench.results.reading import Results
 from optimizerbench.results.store import CellRecord, Manifest
-from optimizerbench.results.views import STANDARD_TARGETS, Quantity, checkpoints
+from optimizerbench.results.views import STANDARD_TARGETS, Quantity, checkpoints, standard_measures
 
 HISTORY_SEEDS = 10
 _COMPARISONS = ("beats", "mean-beats")
@@ -63,10 +63,11 @@ class Published(Results):
         return array
 
     def _shortfall(self, measure: Quantity) -> str:
-        held = {
-            "reached": f"the targets {', '.join(STANDARD_TARGETS)}",
-            "beats": f"ranks after {', '.join(map(str, checkpoints(self.suite.steps)))} steps",
-        }.get(measure.kind, f"this view after {self.suite.steps} steps")
+        held = f"this view after {self.suite.steps} steps"
+        if measure.kind == "reached":
+            held = f"the targets {', '.join(STANDARD_TARGETS)}"
+        elif measure.kind == "beats":
+            held = f"ranks after {', '.join(map(str, checkpoints(self.suite.steps)))} steps"
         return (
             f"this uses only the first {self.history_seeds} seeds: of all {self.suite.seeds}, "
             f"the published suite holds {held}"
@@ -93,15 +94,14 @@ def publish(
     archive = Archive(out)
     _check(results, archive.folder, seeds)
     seeds = min(seeds, results.suite.seeds)
-    # The index goes first and comes back last, so that half of a new suite is never read.
+    # The index is removed first and written last, so that half of a new suite is never read.
     (archive.folder / INDEX).unlink(missing_ok=True)
     for stale in archive.folder.glob("*.npz"):
         stale.unlink()
     for task in results.tasks:
         cells = [_cell(results, record) for record in results.records(task).values()]
-        archive.write_task(
-            task, cells, _arrays(results, task, seeds) if results.ranked(task) else {}
-        )
+        arrays = _arrays(results, task, seeds) if results.ranked(task) else {}
+        archive.write_task(task, cells, arrays)
     described = {task: results.manifest.tasks[task] for task in results.tasks}
     suite = results.manifest.suite | {"tasks": results.tasks, "optimizers": results.optimizers}
     manifest = results.manifest.model_copy(update={"tasks": described, "suite": suite})
@@ -124,17 +124,17 @@ def _check(results: Results, out: Path, seeds: int) -> None:
 
 
 def _cell(results: Results, record: CellRecord) -> PublishedCell:
-    if record.optimizer not in results.ranked(record.task):
+    task, name = record.task, record.optimizer
+    if name not in results.ranked(task):
         return PublishedCell(record=record, statuses=[], messages=[])
-    cell = record.task, record.optimizer
-    return PublishedCell(
-        record=record, statuses=results.statuses(*cell), messages=results.messages(*cell)
-    )
+    statuses, messages = results.statuses(task, name), results.messages(task, name)
+    return PublishedCell(record=record, statuses=statuses, messages=messages)
 
 
 def _arrays(results: Results, task: str, seeds: int) -> dict[str, np.ndarray]:
     histories = np.stack([results.histories(task, name)[:seeds] for name in results.ranked(task)])
-    return coding.pack_histories(histories) | {
-        str(measure): coding.pack_beats(array) if measure.kind in _COMPARISONS else array
-        for measure, array in results.summary(task).items()
-    }
+    arrays = coding.pack_histories(histories)
+    for measure in standard_measures(results.suite.steps):
+        array = results.measure(task, measure)
+        arrays[str(measure)] = coding.pack_beats(array) if measure.kind in _COMPARISONS else array
+    return arrays

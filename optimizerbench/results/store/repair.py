@@ -21,7 +21,7 @@ def repair(store: Store) -> None:
     try:
         for damage in list(_damaged(store.record_files(), read_record)):
             _set_aside(store, damage)
-        # Records go first, so that none ever vouches for runs that are gone.
+        # Records are removed first, so that none ever refers to runs that are gone.
         keys = {damage.path.parent.name for damage in runs}
         for path in store.record_files() if keys else ():
             if read_record(path).runs in keys:

@@ -1,0 +1,39 @@
+"""What `ob.load` returns: a folder with its flags, its ranking document and its frames."""
+
+from typing import TYPE_CHECKING, Any
+
+from optimizerbench.results import flags
+from optimizerbench.results.folder import Folder
+from optimizerbench.results.views import By
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Results(Folder):
+    def flags(self, task: str) -> dict[str, dict[str, str]]:
+        """Return what a reader should know beside a rank, by optimizer and kind of flag."""
+        return flags.flags(self, task)
+
+    def ranking(self, by: By | None = None, after: int | None = None) -> dict[str, Any]:
+        """Return what ranking.json holds, or the same for another view."""
+        return {
+            "tasks": {task: self._task_ranking(task, by, after) for task in self.tasks},
+            "overall": self.standings(None, by, after).as_json(),
+        }
+
+    def frame(self, name: str) -> "pd.DataFrame":
+        """Return `ranks`, `runs`, `histories`, `trials` or `wins` as a tidy pandas frame."""
+        from optimizerbench.results import frames  # here, since it imports pandas
+
+        return frames.frame(self, name)
+
+    def _task_ranking(self, task: str, by: By | None, after: int | None) -> dict[str, Any]:
+        cells, names = self.cells(task), self.ranked(task)
+        return self.standings(task, by, after).as_json() | {
+            "settings_tried": {name: cells[name].settings_tried for name in sorted(names)},
+            "flags": self.flags(task),
+            "skipped": {name: cell.skipped for name, cell in cells.items() if cell.skipped},
+            "missing": [name for name in self.optimizers if name not in cells],
+            "stopped": self.stopped(task),
+        }
