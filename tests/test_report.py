@@ -4,6 +4,7 @@ import made_up
 import numpy as np
 import pytest
 from made_up import HOSTILE
+from matplotlib.figure import Figure
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -134,6 +135,29 @@ def test_figures(tmp_path, capsys):
         assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         with Image.open(tmp_path / f"{name}.png") as image:
             assert np.asarray(image).std() > 0
+
+
+def test_figures_draw_the_data(tmp_path, monkeypatch):
+    """`fast` is lower than `slow` throughout, and each seed scales both."""
+    steps, scales = np.arange(1, 21), np.array([[1], [2], [3]])
+    field = {"slow": scales * 8 / steps, "fast": scales / steps**2}
+    results, figures = made_up.write(tmp_path / "run", {"a-1": field}), []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    paths = ob.write_figures(results, tmp_path, ["slow", "fast"])
+    axes = {path.stem: figure.axes[0] for path, figure in zip(paths, figures, strict=True)}
+
+    def lines(name, marker):
+        return [line.get_xydata() for line in axes[name].lines if line.get_marker() == marker]
+
+    assert [t.get_text() for t in axes["leaderboard"].get_yticklabels()] == ["1. fast", "2. slow"]
+    np.testing.assert_array_equal(lines("leaderboard", "o"), [[[1, 0]], [[0, 1]]])
+    np.testing.assert_array_equal(axes["wins"].images[0].get_array(), [[50, 100], [0, 50]])
+    assert [xy[:, 1].tolist() for xy in lines("rank-over-time", "o")] == [[0, 0], [1, 1]]
+    medians = [np.column_stack([steps, losses[1]]) for losses in field.values()]
+    np.testing.assert_allclose(lines("curves", "None"), medians, rtol=1e-3)
+    assert len(axes["curves"].collections) == 2
+    tuning = np.column_stack([made_up.RATES, np.exp([2.1, 1.1, 0.1, 1.1])])
+    np.testing.assert_allclose(lines("sensitivity", "."), [tuning, tuning])
 
 
 def test_only_an_html_file_is_replaced(results, capsys):
