@@ -21,6 +21,7 @@ SECTIONS = {
     "sizes": "benchmark_field:sizes",
     "jax": "benchmark_jax:against_jax",
     "tiny": "benchmark_commands:tiny",
+    "audit": "benchmark_commands:audit",
     "workers": "benchmark_commands:workers",
     "cma": "benchmark_cma:main",
     "ranking": "benchmark_ranking:main",

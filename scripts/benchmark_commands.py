@@ -1,13 +1,16 @@
 """Whole commands, imports included: sections of benchmark.py."""
 
+import os
 import subprocess
 import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
+from unittest import mock
 
 from benchmark_field import sample_run, timed, warm
 
+import optimizerbench as ob
 from optimizerbench import field
 
 _TINY_SUITE = """
@@ -23,6 +26,11 @@ for kind in (torch.optim.Adam, pytorch_optimizer.Lion):
     for seed in range(2):
         plain_run(lambda params: kind(params, lr=0.1), "ackley", 100, seed, 1000)
 """
+_NO_AUDIT = """
+import optimizerbench.engine.compiled
+optimizerbench.engine.compiled.audit = lambda *args: None
+"""
+"""The product has no switch for this. Every process of the command imports it as it starts."""
 
 
 def _python(*args: str) -> float:
@@ -51,6 +59,31 @@ def workers(args: Namespace) -> None:
     flags = ["--device", "cpu", "--optimizers", ",".join(names), "--tasks", "ackley-10k"]
     one, two = (_run("paper", *flags, "--jobs", jobs) for jobs in "12")
     print(f"{one:.0f} s with one worker, {two:.0f} s with two, {one / two:.2f} times")
+
+
+def audit(args: Namespace) -> None:
+    """Time `paper` on one task with the audit and without, from empty caches and then warm."""
+    names = ",".join(args.optimizers or field.fields()["article"])
+    command = ["run", "paper", "--device", "cpu", "--tasks", "ackley-10k", "--optimizers", names]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sitecustomize.py").write_text(_NO_AUDIT)
+        for state in ("empty", "warm"):
+            seconds = {}
+            for side, path in (("with", ""), ("without", folder)):
+                variables = {
+                    "OPTIMIZERBENCH_CACHE": f"{folder}/cache-{side}",
+                    "PYTHONPATH": os.pathsep.join([path, *sys.path]),
+                }
+                out = f"{folder}/{state}-{side}"
+                with mock.patch.dict(os.environ, variables):
+                    seconds[side] = _python("-m", "optimizerbench", *command, "--out", out)
+            cells = ob.load(f"{folder}/{state}-with").cells("ackley-10k").values()
+            print(
+                f"{state} caches: {seconds['with']:.0f} s with the audit, {seconds['without']:.0f} s "
+                f"without, {seconds['with'] / seconds['without'] - 1:+.0%}; "
+                f"{sum(cell.engine == 'compiled' for cell in cells)} of {len(cells)} compiled",
+                flush=True,
+            )
 
 
 def paper(args: Namespace) -> None:

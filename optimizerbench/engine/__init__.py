@@ -1,5 +1,6 @@
 """Histories from runs. No results are read or written here."""
 
+from optimizerbench.engine.audit import Refuted
 from optimizerbench.engine.compiled import block_size, prepare
 from optimizerbench.engine.dispatch import (
     check_engine,
@@ -11,6 +12,7 @@ from optimizerbench.engine.dispatch import (
 )
 
 __all__ = [
+    "Refuted",
     "block_size",
     "check_engine",
     "choose_engine",

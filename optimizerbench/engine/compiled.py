@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
+from optimizerbench.engine.audit import audit
 from optimizerbench.engine.eager import run_eagerly, status
 from optimizerbench.engine.loop import raise_if_machines_fault, seeded
 from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
@@ -66,9 +67,12 @@ def prepare(runs: Sequence[Run], device: str) -> None:
 
 
 def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
-    """Compute runs of one cell. Those that a graph cannot follow exactly are computed eagerly."""
+    """Compute runs of one cell. Those that a graph cannot follow exactly are computed eagerly.
+
+    Raises `Refuted` if the audit finds that a graph is not the optimizer's step.
+    """
     schedules: dict[str, Schedule | str] = {}
-    groups: dict[tuple[Trace, ...], list[tuple[int, np.ndarray]]] = collections.defaultdict(list)
+    groups: dict[tuple[Trace, ...], list[tuple[int, Schedule]]] = collections.defaultdict(list)
     results: dict[int, Result | str] = {}
     for index, run in enumerate(runs):
         # By its text, since 1 and 1.0 are equal keys and not the same setting.
@@ -77,10 +81,10 @@ def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
         if isinstance(plan := schedules[name], str):
             results[index] = plan
         else:
-            groups[plan.traces].append((index, plan.tape))
-    for traces, members in groups.items():
-        indices, tapes = zip(*members, strict=True)
-        found = _run_group([runs[index] for index in indices], tapes, traces, device)
+            groups[plan.traces].append((index, plan))
+    for members in groups.values():
+        indices, plans = zip(*members, strict=True)
+        found = _run_group([runs[index] for index in indices], plans, device)
         results.update(zip(indices, found, strict=True))
     return [
         run_eagerly(run, device, result) if isinstance(result := results[index], str) else result
@@ -88,14 +92,19 @@ def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
     ]
 
 
-def _run_group(
-    runs: Sequence[Run], tapes: Sequence[np.ndarray], traces: tuple[Trace, ...], device: str
-) -> list[Result | str]:
+def _run_group(runs: Sequence[Run], plans: Sequence[Schedule], device: str) -> list[Result | str]:
     size = block_size(runs[0], device)
     while True:
         try:
             with torch.no_grad():
-                return list(_run_blocks(runs, tapes, traces, size, device))
+                block = Block(
+                    plans[0].traces,
+                    _instances(runs[0].task, runs[0].dtype)(runs[0].seed),
+                    size,
+                    device,
+                )
+                results = list(_run_blocks(block, runs, plans))
+            break
         except Uncompilable as error:
             return [f"Inductor cannot compile its step: {error}"] * len(runs)
         except torch.OutOfMemoryError as error:
@@ -109,8 +118,12 @@ def _run_group(
             if len(runs) == 1:
                 return [f"its graph raises {type(error).__name__}: {error}"]
             # An op raised on some run's data, which must not take the others along.
-            pairs = zip(runs, tapes, strict=True)
-            return [_run_group([run], [tape], traces, device)[0] for run, tape in pairs]
+            pairs = zip(runs, plans, strict=True)
+            return [_run_group([run], [plan], device)[0] for run, plan in pairs]
+    triples = zip(runs, plans, results, strict=True)
+    if computed := [(run, plan, r.history) for run, plan, r in triples if isinstance(r, Result)]:
+        audit(block, computed)
+    return results
 
 
 @functools.lru_cache(maxsize=2)
@@ -121,19 +134,14 @@ def _instances(task: TaskRecord, dtype: str) -> Callable[[int], Instance]:
 
 
 def _run_blocks(
-    runs: Sequence[Run],
-    tapes: Sequence[np.ndarray],
-    traces: tuple[Trace, ...],
-    size: int,
-    device: str,
+    block: Block, runs: Sequence[Run], plans: Sequence[Schedule]
 ) -> Iterator[Result | str]:
-    draw = _instances(runs[0].task, runs[0].dtype)
-    block = Block(traces, draw(runs[0].seed), size, device)
+    draw, traces, size = _instances(runs[0].task, runs[0].dtype), plans[0].traces, block.size
     spent = np.cumsum([0, *(len(trace.losses) for trace in traces)])
     for start in range(0, len(runs), size):
         # A short block is filled with copies of its last run.
         members = [min(index, len(runs) - 1) for index in range(start, start + size)]
-        tape = np.stack([tapes[index] for index in members], axis=-1)
+        tape = np.stack([plans[index].tape for index in members], axis=-1)
         losses, faults = block.run([draw(runs[index].seed) for index in members], tape)
         for run, raw, fault in zip(runs[start : start + size], losses, faults, strict=False):
             finite = np.logical_and.accumulate(np.isfinite(raw[: run.steps]))
@@ -147,4 +155,4 @@ def _run_blocks(
             ):
                 yield traces[first].why_fault
             else:
-                yield Result(history, status(history), "compiled", device)
+                yield Result(history, status(history), "compiled", block.device)

@@ -26,13 +26,17 @@ _STEP_SECONDS = {  # fixed, and per coordinate
 
 def resolve_device(device: str) -> str:
     """Return `cpu`, `cuda` or `cuda:N`. `auto` is CUDA where there is one."""
-    kind = device.partition(":")[0]
-    if kind not in ("auto", "cpu", "cuda"):
-        raise unknown("device", device, ["auto", "cpu", "cuda"])
-    if kind == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"device {device!r} was asked for, but torch finds no CUDA device")
+    kind, colon, index = device.partition(":")
+    if kind not in ("auto", "cpu", "cuda") or (colon and (kind == "auto" or not index.isdigit())):
+        raise unknown("device", device, ["auto", "cpu", "cuda", "cuda:0"])
+    if kind == "cpu":
+        return kind
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if kind == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return "cuda" if gpus else "cpu"
+    if int(index or 0) >= gpus:
+        found = f"only {gpus}" if gpus else "no CUDA device"
+        raise InputError(f"device {device!r} was asked for, but torch finds {found}")
     return device
 
 

@@ -17,6 +17,8 @@ Evaluate = Callable[[Sequence[Tensor]], Tensor]
 
 class Method(Protocol):
     optimizer: Any
+    params: Sequence[Tensor]
+    """The parameters that it moves. Ask-and-tell methods have none."""
 
     def update(self, evaluate: Evaluate) -> None:
         """Spend one evaluation or more, and move."""
@@ -43,7 +45,7 @@ def flat(tensors: Sequence[Tensor]) -> Tensor:
 
 def position(method: Method) -> Tensor | None:
     """Return where an optimizer stands, as a flat vector, or None if it does not tell."""
-    held = method.master() or getattr(method, "params", None)
+    held = method.master() or method.params
     return flat(held) if held else None
 
 
@@ -52,7 +54,9 @@ class Stepper:
 
     def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
         self.convention = entry.convention
-        self.params = [torch.nn.Parameter(part.clone()) for part in problem.split(problem.start)]
+        self.params: Sequence[Tensor] = [
+            torch.nn.Parameter(part.clone()) for part in problem.split(problem.start)
+        ]
         self.optimizer = self._construct(source.load(entry.code), keywords)
         if not hasattr(self.optimizer, "step"):
             raise TypeError(f"it gives a {type(self.optimizer).__name__}, which has no step()")
@@ -116,6 +120,7 @@ class AskTell:
 
     def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
         self.problem = problem
+        self.params: Sequence[Tensor] = ()
         bounds = {"bounds": problem.bounds} if "bounds" in entry.defaults else {}
         self.optimizer = source.load(entry.code)(problem.start.clone(), **bounds | keywords)
         named = inspect.signature(self.optimizer.tell).parameters.values()

@@ -55,7 +55,10 @@ def candidates(entry: Entry, inherited: Convention | None) -> list[Convention]:
 
 
 def probe(entry: Entry, conventions: Sequence[Convention], setting: Setting) -> Convention:
-    """Return the first convention that moves it, or else the one that best shows what is wrong."""
+    """Return the first convention that moves it, or else the ordinary one, whose error counts.
+
+    An unusual convention may raise nothing only because it never reaches the update.
+    """
 
     @functools.cache
     def trial(task: str, convention: Convention) -> Result:
@@ -65,16 +68,15 @@ def probe(entry: Entry, conventions: Sequence[Convention], setting: Setting) -> 
         with contextlib.redirect_stdout(io.StringIO()):
             return engine.compute([run], "eager", "cpu")[0]
 
-    def misleading(pair: tuple[str, Convention]) -> tuple[bool, bool]:
-        message = trial(*pair).message
-        return bool(message), any(hint in message.partition(" (/")[0] for hint in _MISSED_CLOSURE)
+    def misses_a_closure(convention: Convention) -> bool:
+        message = trial(TRIAL_TASKS[0], convention).message.partition(" (/")[0]
+        return any(hint in message for hint in _MISSED_CLOSURE)
 
-    pairs = list(itertools.product(TRIAL_TASKS, conventions))
-    for task, convention in pairs:
+    for task, convention in itertools.product(TRIAL_TASKS, conventions):
         result = trial(task, convention)
         if not result.message and (result.history != result.history[0]).any():
             return _with_first_gradient(convention, functools.partial(trial, task))
-    return min(pairs, key=misleading)[1]
+    return min(conventions, key=misses_a_closure)
 
 
 def _with_first_gradient(

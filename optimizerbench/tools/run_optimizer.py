@@ -14,6 +14,7 @@ from optimizerbench.records import Dtype, Measure, Run, TaskRecord, as_setting
 from optimizerbench.task import get_task
 
 _SEEDS = pydantic.TypeAdapter(list[pydantic.NonNegativeInt])
+_log = logging.getLogger("optimizerbench")
 
 
 def run_optimizer(
@@ -45,19 +46,21 @@ def run_optimizer(
     runs = [Run(entry, setting, task, seed, int(steps), dtype, measure) for seed in _listed(seeds)]
     device = engines.resolve_device(device)
     chosen, _ = engines.choose_engine(engine, runs[0], len(runs), device)
-    results = engines.compute(runs, chosen, device)
+    try:
+        results = engines.compute(runs, chosen, device)
+    except engines.Refuted as refuted:
+        if engine == "compiled":
+            raise InputError(f"{entry.name} cannot be compiled: {refuted}") from None
+        _log.warning(f"{entry.name} runs eagerly: {refuted}")
+        results = engines.compute(runs, "eager", device)
     if engine == "compiled" and (reasons := [r.why_eager for r in results if r.why_eager]):
-        logging.getLogger("optimizerbench").warning(
-            "%d runs went eager: %s", len(reasons), reasons[0]
-        )
+        _log.warning("%d runs went eager: %s", len(reasons), reasons[0])
     failed = [result for result in results if result.status == "failed"]
     if len(failed) == len(runs) and not any(np.isfinite(r.history[1:2]).any() for r in failed):
         raise InputError(f"{entry.name} cannot take a step: {failed[0].message}")
     if failed:
         message = "%s raised in %d of %d runs: %s"
-        logging.getLogger("optimizerbench").warning(
-            message, entry.name, len(failed), len(runs), failed[0].message
-        )
+        _log.warning(message, entry.name, len(failed), len(runs), failed[0].message)
     return np.stack([result.history for result in results])
 
 

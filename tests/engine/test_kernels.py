@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +48,14 @@ def test_faster_decompositions_keep_the_result(name):
     )
     np.testing.assert_allclose(compiled, eager, rtol=5e-6)
     assert eager[0, -1] < eager[0, 0] * (1 - 1e-4)
+
+
+def test_groups_that_do_not_divide_the_dimension_keep_their_last_one():
+    compiled, eager = (
+        ob.run_optimizer("flashadamw", "rastrigin-10k", 1, 12, {"lr": 0.1}, engine, "cpu")
+        for engine in ("compiled", "eager")
+    )
+    np.testing.assert_allclose(compiled, eager, rtol=2e-5)
 
 
 def test_a_compiled_loss_keeps_its_digits_near_the_minimum():
@@ -109,13 +118,16 @@ def test_a_kernel_is_generated_once(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("lost", ["none", "*.py"])
-def test_a_library_that_was_left_half_linked_is_built_again(lost, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("emptied", "lost"),
+    [("*.so", "none"), ("*.so", "*.py"), ("*.*", "none")],
+)
+def test_a_cached_file_that_was_left_empty_is_made_again(emptied, lost, monkeypatch, tmp_path):
     monkeypatch.setenv("OPTIMIZERBENCH_CACHE", str(tmp_path))
     code = "import optimizerbench as ob\n"
     code += "print(ob.run_optimizer('sgd', 'sphere-8', 1, 200, engine='compiled').tolist())"
     expected = subprocess.check_output([sys.executable, "-c", code])
-    libraries = list(tmp_path.rglob("*.so"))
+    libraries = list(filter(Path.is_file, tmp_path.rglob(emptied)))
     for library in libraries:
         library.write_bytes(b"")
     for kernel in (tmp_path / "kernels").glob(lost):

@@ -17,20 +17,10 @@ import torch
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine.replay import inductor, kernels
 from optimizerbench.records import Run, as_setting
 
 STEPS = 40
-
-
-@pytest.fixture(autouse=True)
-def uncompiled(monkeypatch):
-    """These tests are about the recording, so its graphs run as they are: batched, op by op."""
-
-    def batched(stage, runs, device):
-        return lambda args: kernels.batched(stage)(*args)
-
-    monkeypatch.setattr(inductor, "compiled", batched)
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
 def optimizer_of(rule):

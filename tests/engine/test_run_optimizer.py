@@ -17,6 +17,10 @@ def test_sgd_on_the_bowl_shrinks_the_loss_by_a_known_factor():
     np.testing.assert_allclose(losses, losses[:, :1] * 0.25 ** np.arange(6), rtol=1e-12)
 
 
+def test_a_numbered_cpu_is_the_cpu():
+    assert engine.resolve_device("cpu:0") == "cpu"
+
+
 def test_a_history_is_infinite_from_its_divergence_on():
     (history,) = ob.run_optimizer(torch.optim.SGD, "rosenbrock-20", 1, 20, {"lr": 1.0})
     finite = len(plain_run(lambda p: torch.optim.SGD(p, lr=1.0), "rosenbrock", 20, 0, 20))
@@ -80,6 +84,8 @@ def test_noise_comes_from_the_seed_and_leaves_the_callers_generator_alone():
         ({"hyperparameters": {"lr": -1.0}}, "Invalid learning rate"),
         ({"engine": "compile"}, "nearest valid name is 'compiled'"),
         ({"device": "gpu"}, "unknown device"),
+        ({"device": "cuda:first"}, "unknown device"),
+        ({"device": "cuda:99"}, "torch finds"),
         ({"seeds": [-1]}, "seeds"),
         ({"seeds": 0}, "no seeds"),
         ({"steps": 0}, "steps"),

@@ -1,5 +1,6 @@
 """Rewrites calls into torch that take a scalar or read a tensor, as calls on tensors alone."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from optimizerbench.engine.record.scalars import (
     is_number,
     settled,
 )
+from optimizerbench.engine.record.tensors import NARROW, untracked
 
 _MAX_LISTED = 64
 _LEAVES_TORCH = {"numpy", "__array__", "__dlpack__", "__float__", "__int__", "__index__"}
@@ -41,7 +43,9 @@ def rewrite(path: Owner, function: Any, args: Any, kwargs: dict[str, Any]) -> An
         return _each(path, name.removeprefix("_foreach_"), args, kwargs)
     base = name.strip("_")
     symbolic = any(type(leaf) is Scalar for leaf in tree_leaves((args, kwargs)))
-    if base in _FORMS and (symbolic or _reads_a_tensor(base, args, kwargs)):
+    if base in _FORMS and (
+        symbolic or _reads_a_tensor(base, args, kwargs) or _scales_narrow(args, kwargs)
+    ):
         in_place = name.endswith("_") and not name.endswith("__")
         out = args[0] if in_place else kwargs.get("out")
         result = _FORMS[base](*args, **{key: kwargs[key] for key in kwargs.keys() - {"out"}})
@@ -72,6 +76,10 @@ def _reads_a_tensor(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     return any(isinstance(kwargs.get(key), Tensor) for key in ("alpha", "value"))
 
 
+def _scales_narrow(args: Any, kwargs: dict[str, Any]) -> bool:
+    return "alpha" in kwargs and any(getattr(arg, "dtype", None) in NARROW for arg in args)
+
+
 def _lists_a_tensor(data: Any) -> bool:
     listed = tree_leaves(data) if isinstance(data, list | tuple) else ()
     return any(isinstance(item, Tensor) for item in listed)
@@ -88,33 +96,76 @@ def _beside(value: Any, operands: Any) -> Any:
     """Return a scalar as a tensor of the dtype in which torch would use it with these operands."""
     if type(value) is not Scalar:
         return value
-    dtypes = [operand.dtype for operand in operands if isinstance(operand, Tensor)]
-    floating = next((dtype for dtype in dtypes if dtype.is_floating_point), None)
-    if floating is not None:
-        return value.to(torch.promote_types(floating, torch.float32))
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    like = next((each for each in tensors if each.is_floating_point()), next(iter(tensors), None))
+    if like is not None and not any(each.dim() for each in tensors):
+        return value.to(torch.result_type(like, value.kind(1)))
+    if like is not None and like.is_floating_point():
+        return value.to(_wide(like.dtype))
     return value.to(_DTYPES.get(value.kind, torch.get_default_dtype()))
 
 
-def _times(factor: Any, operand: Any, like: Tensor) -> Any:
-    if isinstance(factor, Tensor):
-        factor = factor.reshape(()).to(torch.promote_types(like.dtype, torch.float32))
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype in which ATen does the arithmetic of one operation."""
+    return torch.float32 if dtype in NARROW else dtype
+
+
+def _cast(value: Any, *dtypes: torch.dtype) -> Any:
+    """Convert a tensor or a number to each dtype in turn. A plain number stays one if it can."""
+    if type(value) is not Scalar and not isinstance(value, Tensor) and len(set(dtypes)) == 1:
+        return value
+    value = value if isinstance(value, Tensor) else as_tensor(value, dtypes[-1])
+    for dtype in dtypes:
+        value = value.to(dtype)
+    return value
+
+
+def _times(factor: Any, operand: Any, *dtypes: torch.dtype) -> Any:
+    """Multiply, with both sides cast through `dtypes`."""
     if not isinstance(operand, Tensor) and not isinstance(factor, Tensor):
-        return _beside(factor * operand, [like])
-    unit = type(factor) in (int, float) and factor == 1
-    return operand if unit else _beside(operand, [like]) * _beside(factor, [like])
+        return _cast(factor * operand, *dtypes)
+    if _is_one(factor):
+        return _cast(operand, *dtypes)
+    factor = _cast(factor.reshape(()) if isinstance(factor, Tensor) else factor, *dtypes)
+    return _cast(operand, *dtypes) * factor
 
 
 def _add(input: Tensor, *others: Any, other: Any = None, alpha: Any = 1, sign: int = 1) -> Tensor:
     """`add(x, y, alpha=a)`, or `add(x, a, y)` as older optimizers write it."""
     alpha, other = others if len(others) == 2 else (alpha, others[0] if others else other)
-    input = _beside(input, [other])
-    return (torch.add if sign > 0 else torch.sub)(input, _times(alpha, other, input))
+    dtype = torch.result_type(*(x.kind(1) if type(x) is Scalar else x for x in (input, other)))
+    dtypes = dtype, _wide(dtype)
+    combine = torch.add if sign > 0 else torch.sub
+    input, product = _cast(input, *dtypes), _times(alpha, other, *dtypes)
+    if dtype in NARROW and not _is_one(alpha):
+        twice = _rounds_twice(torch.broadcast_shapes(input.shape, product.shape), dtype)
+        product = torch.where(twice, _cast(product, *dtypes), product)
+    return combine(input, product).to(dtype)
+
+
+def _rounds_twice(shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    """Find where ATen rounds a 16-bit `alpha * other` before the sum: at a tensor's tail."""
+    unit = 1 + torch.finfo(dtype).eps
+
+    def probe() -> Tensor:
+        other = torch.full(shape, unit, dtype=dtype)
+        return (other * -unit).add(other, alpha=unit) == 0
+
+    return torch.ops.aten.lift_fresh(untracked(probe))
+
+
+def _is_one(factor: Any) -> bool:
+    return type(factor) in (int, float) and factor == 1
 
 
 def _fused(operation: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def form(input: Tensor, *others: Any, value: Any = 1, **named: Tensor) -> Tensor:
         *given, first, second = list(others) + [named[key] for key in sorted(named)]
-        return input + operation(_times(given[0] if given else value, first, input), second)
+        shaped = [each for each in (input, first, second) if each.dim()] or [input, first, second]
+        dtype = functools.reduce(torch.promote_types, (each.dtype for each in shaped))
+        wide = _wide(dtype)
+        step = operation(_times(given[0] if given else value, first, wide), second.to(wide))
+        return (input.to(wide) + step).to(dtype)
 
     return form
 
@@ -124,7 +175,7 @@ def _lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
     if end.dtype != input.dtype:
         raise RuntimeError("lerp needs equal dtypes")
     far = abs(weight) >= 0.5
-    wide = torch.promote_types(input.dtype, torch.float32)
+    wide = _wide(input.dtype)
     start, stop = input.to(wide), end.to(wide)
     base = torch.where(far.to(torch.bool), stop, start)
     return (base + (weight - far).to(wide) * (stop - start)).to(input.dtype)

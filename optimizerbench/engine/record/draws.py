@@ -1,18 +1,28 @@
-"""Turns torch's random functions into keyed noise, so that each run has a stream of its own."""
+"""Turns torch's random functions into keyed noise, so that each run has a stream of its own.
+
+A generator with a fixed seed is different: a plain loop gets certain numbers from it, and so must a
+graph. Those draws are torch's own.
+"""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-from optimizerbench.engine.record.scalars import as_tensor
+from optimizerbench.engine.record.refusal import Untraceable
+from optimizerbench.engine.record.scalars import Scalar, as_tensor
+from optimizerbench.engine.record.tensors import untracked
 from optimizerbench.task.noise import Noise, fold
 
-_DEFAULT_SEED = torch.Generator().initial_seed() % 2**31
+_Generator = torch.Generator
+_DEFAULT_SEED = _Generator().initial_seed()
+IsFixed = Callable[[Any], bool]
+"""Tells a fixed seed from one that was drawn."""
 
 
 class Stream(torch.Generator):
@@ -22,6 +32,7 @@ class Stream(torch.Generator):
         return super().__new__(cls)
 
     def __init__(self, device: Any = "cpu") -> None:
+        self.place = torch.device(device)
         self.manual_seed(_DEFAULT_SEED)
 
     def manual_seed(self, seed: Any) -> "Stream":
@@ -47,14 +58,17 @@ class Stream(torch.Generator):
 
 
 class _Draws(TorchFunctionMode):
-    def __init__(self, default: Stream) -> None:
+    def __init__(self, default: Stream, is_fixed: IsFixed) -> None:
         super().__init__()
-        self.default = default
+        self.default, self._is_fixed = default, is_fixed
+        self._real: dict[Stream, tuple[Any, torch.Generator]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
         stream = kwargs.get("generator") or self.default
+        if type(stream) is Stream and stream is not self.default and self._is_fixed(stream.key):
+            return self._fixed_draw(func, args, kwargs)
         draw = _DRAWS.get(name.removesuffix("_like").removesuffix("_"))
         if draw is None or type(stream) is not Stream:
             return func(*args, **kwargs)
@@ -66,6 +80,29 @@ class _Draws(TorchFunctionMode):
         result = draw(stream.noise(dtype), shape, *args, **values).to(dtype)
         out = like if name.endswith("_") else kwargs.get("out")
         return result if out is None else out.copy_(result)
+
+    def _fixed_draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        """Draw with a real generator, and give the numbers to the graph as a literal."""
+        stream = kwargs["generator"]
+        if not stream.draws:
+            real = _Generator(stream.place).manual_seed(stream.key)
+        elif stream in self._real and self._real[stream][0] == stream.get_state():
+            real = self._real[stream][1]
+        else:
+            raise Untraceable("it draws from a seeded generator from one step to the next")
+        stream.draws += 1
+        self._real[stream] = stream.get_state(), real
+        shaped = func.__name__.endswith(("_", "_like"))
+        values = tree_leaves((args[1:] if shaped else args, kwargs))
+        if any(isinstance(value, Tensor) or type(value) is Scalar for value in values):
+            raise Untraceable("a seeded generator draws from a distribution that varies")
+
+        def draw() -> Tensor:
+            given = (torch.empty_like(args[0]), *args[1:]) if shaped else args
+            return func(*given, **kwargs | {"generator": real})
+
+        drawn = torch.ops.aten.lift_fresh(untracked(draw))
+        return args[0].copy_(drawn) if func.__name__.endswith("_") else drawn
 
 
 def _template(name: str, args: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
@@ -114,7 +151,7 @@ _DRAWS: dict[str, Any] = {
 
 
 @contextlib.contextmanager
-def keyed_draws(default: Stream) -> Iterator[None]:
+def keyed_draws(default: Stream, is_fixed: IsFixed = lambda seed: False) -> Iterator[None]:
     """Draw from `default` in place of the global generator, and make new generators streams."""
-    with _Draws(default), mock.patch.object(torch, "Generator", Stream):
+    with _Draws(default, is_fixed), mock.patch.object(torch, "Generator", Stream):
         yield

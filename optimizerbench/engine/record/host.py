@@ -17,6 +17,7 @@ class HostCode:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._names: dict[str, str] = {}
+        self._functions: dict[Callable[..., Any], str] = {}
         self._namespace: dict[str, Any] = {"inf": math.inf, "nan": math.nan}
 
     def assign(self, expression: str) -> str:
@@ -31,12 +32,14 @@ class HostCode:
             self._lines.append(line)
 
     def name_of(self, function: Callable[..., Any]) -> str:
-        name = f"{function.__name__}_{id(function)}"
+        name = self._functions.setdefault(function, f"{function.__name__}_{len(self._functions)}")
         self._namespace[name] = function
         return name
 
-    def finish(self, inputs: Sequence[str], *outputs: Sequence[str]) -> HostFunction:
+    def finish(self, inputs: Sequence[str], *outputs: Sequence[str]) -> tuple[HostFunction, str]:
+        """Return the function and its text."""
         returned = ", ".join(f"({''.join(f'{name}, ' for name in group)})" for group in outputs)
         body = "".join(f"    {line}\n" for line in [*self._lines, f"return {returned}"])
-        exec(f"def step({', '.join(inputs)}):\n{body}", self._namespace)
-        return self._namespace["step"]
+        text = f"def step({', '.join(inputs)}):\n{body}"
+        exec(text, self._namespace)
+        return self._namespace["step"], text

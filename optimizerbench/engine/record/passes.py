@@ -4,7 +4,7 @@ import pickle
 import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Recording:
     constants: dict[int, Tensor]
     surroundings: Contents
     """What the code can reach outside the optimizer. No step may change it."""
+    fixed_seeds: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -136,16 +137,19 @@ class Pass(TorchFunctionMode):
         self.graph.stage = 0
         stream, action = prepare(self)
         generators = _generator_states()
+        caught: list[str] = []
         try:
             with following(self):
                 with (
                     warnings.catch_warnings(action="ignore"),
-                    shadowed(),
+                    shadowed(caught.append),
                     self.tracker,
                     self,
-                    keyed_draws(stream),
+                    keyed_draws(stream, self._is_fixed),
                 ):
                     root = action()
+                if caught:
+                    raise Untraceable(caught[0])
                 if generators != _generator_states():
                     raise Untraceable("it draws from NumPy's or Python's global generator")
                 return self._outcome(Snapshot(root))
@@ -157,6 +161,13 @@ class Pass(TorchFunctionMode):
             self.tracker.release()
             if changed := self._recording.surroundings.restore():
                 raise Untraceable(f"it keeps state outside the optimizer, in {changed[0]}")
+
+    def _is_fixed(self, seed: Any) -> bool:
+        if type(seed) is Scalar and seed.name:
+            raise Untraceable("it keeps a seeded generator, or seeds one with a count")
+        if fixed := type(seed) is not Scalar and not isinstance(seed, Tensor):
+            self._recording.fixed_seeds.add(seed)
+        return fixed
 
     def _outcome(self, snapshot: Snapshot) -> Outcome:
         scalars = {k: v for k, v in snapshot.numbers.items() if type(v) is Scalar}

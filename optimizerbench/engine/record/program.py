@@ -40,7 +40,7 @@ class Schedule(NamedTuple):
 
 
 @dataclasses.dataclass
-class _World:
+class World:
     """All that lasts from one step to the next."""
 
     stream: Stream
@@ -117,11 +117,11 @@ class Program:
         return dataclasses.replace(self.problem, **given)
 
     def _construct(self, setting: Setting, scalars: Callable[[Pass], Any], path: Pass) -> Any:
-        problem, world = self._given_problem(path), _World(Stream())
+        problem, world = self._given_problem(path), World(Stream())
         symbolic = _with_floats(setting, functools.partial(next, iter(scalars(path))))
         world.stream.manual_seed(problem.key)
 
-        def action() -> _World:
+        def action() -> World:
             world.method = methods.build(self._run.entry, dict(symbolic), problem)
             return world
 
@@ -145,7 +145,7 @@ class Program:
             world.evaluations += 1
             return path.evaluate(lambda: methods.measured(*args))
 
-        def action() -> _World:
+        def action() -> World:
             world.method.update(evaluate)
             return world
 

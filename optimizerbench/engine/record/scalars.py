@@ -84,6 +84,12 @@ class Scalar:
     def __hash__(self) -> int:
         return hash(self.concrete())
 
+    def __getattr__(self, name: str) -> Any:
+        """Refuse what a real number has, since `hasattr` would take an error for an answer."""
+        if not name.startswith("__") and hasattr(self.kind, name):
+            raise Untraceable(f"it uses `{name}` of a number that varies")
+        raise AttributeError(name, obj=self)
+
     def __deepcopy__(self, memo: Any) -> "Scalar":
         return self
 
@@ -123,17 +129,12 @@ def apply(function: Callable[..., Any], *args: Any) -> Any:
     """Apply a pure function of numbers to arguments of which some may be scalars."""
     scalars = [arg for arg in args if type(arg) is Scalar]
     if not scalars:
-        return function(*args)
+        return _on_host(function, args)
     require_current(*(scalar.path for scalar in scalars))
     path = scalars[0].path
     if not all(scalar.name for scalar in scalars):
         return _on_data(path, function, args)
-    try:
-        value = function(*(arg.value if type(arg) is Scalar else arg for arg in args))
-    except (ArithmeticError, ValueError):
-        for scalar in scalars:  # The step may catch it, which holds for these values alone.
-            scalar.concrete()
-        raise
+    value = _on_host(function, args)
     if not is_number(value):
         raise Untraceable(f"{function.__name__} does not give a real number")
     call = f"{path.host.name_of(function)}({', '.join(['{}'] * len(args))})"
@@ -142,6 +143,18 @@ def apply(function: Callable[..., Any], *args: Any) -> Any:
     if (function in (max, min) and len(kinds) > 1) or (function is operator.pow and kinds == {int}):
         path.host.guard(f"{path.host.name_of(kind_of)}({name}) is {kind_of(value).__name__}")
     return Scalar(path, kind_of(value), name, value)
+
+
+def _on_host(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """An error here is one that a plain loop meets too, so the step may catch it."""
+    try:
+        return function(*(arg.value if type(arg) is Scalar else arg for arg in args))
+    except (ArithmeticError, ValueError) as error:
+        for arg in args:
+            if type(arg) is Scalar:
+                arg.concrete()  # What follows holds for these values alone.
+        vars(error)["on_host_numbers"] = True
+        raise
 
 
 def settled(value: Any) -> Any:

@@ -93,24 +93,35 @@ _BUILTINS: dict[str, Any] = {
     "type": _stand_in(type, _type),
 }
 _ABSENT = object()
+_GENUINE = (ArithmeticError, KeyError, ImportError, StopIteration, GeneratorExit)
 
 
 @contextlib.contextmanager
-def shadowed() -> Iterator[None]:
-    """Install the stand-ins as code is entered."""
-    seen: set[CodeType] = set()
+def shadowed(suspect: Callable[[str], None]) -> Iterator[None]:
+    """Install the stand-ins as code is entered.
+
+    `suspect` hears of each error in that code which the recording itself may have caused. If the
+    step catches one, it goes on in a way that a plain loop never would.
+    """
+    recorded: dict[CodeType, bool] = {}
     originals: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
 
-    def on_call(frame: FrameType, event: str, arg: Any) -> None:
-        if frame.f_code in seen:
-            return
-        seen.add(frame.f_code)
-        module = frame.f_globals.get("__name__", "")
-        if module == "torch.random" and not _importing(frame):
-            raise Untraceable("the global generator's state is read or set")
-        fresh = id(frame.f_globals) not in originals
-        if fresh and is_optimizers(module) and not _importing(frame):
-            originals[id(frame.f_globals)] = frame.f_globals, _install(frame.f_globals)
+    def on_error(frame: FrameType, event: str, arg: Any) -> Any:
+        if event == "exception" and not _is_genuine(arg[1]):
+            place = f"({frame.f_code.co_filename}, line {frame.f_lineno})"
+            suspect(f"it catches an error that recording may have caused: {arg[1]!r} {place}")
+        return on_error
+
+    def on_call(frame: FrameType, event: str, arg: Any) -> Any:
+        if frame.f_code not in recorded:
+            module = frame.f_globals.get("__name__", "")
+            if module == "torch.random" and not _importing(frame):
+                raise Untraceable("the global generator's state is read or set")
+            recorded[frame.f_code] = is_optimizers(module) and not _importing(frame)
+            if recorded[frame.f_code] and id(frame.f_globals) not in originals:
+                originals[id(frame.f_globals)] = frame.f_globals, _install(frame.f_globals)
+        frame.f_trace_lines = False
+        return on_error if recorded[frame.f_code] else None
 
     previous, collecting = sys.gettrace(), gc.isenabled()
     gc.disable()  # A collection runs other libraries' callbacks, which are no part of the step.
@@ -125,6 +136,13 @@ def shadowed() -> Iterator[None]:
             namespace.update(replaced)
             for name in [name for name, value in replaced.items() if value is _ABSENT]:
                 del namespace[name]
+
+
+def _is_genuine(error: BaseException) -> bool:
+    """Tell whether a plain loop would raise this too."""
+    if isinstance(error, AttributeError):
+        return type(error.obj) is not Scalar
+    return isinstance(error, _GENUINE) or hasattr(error, "on_host_numbers")
 
 
 def _install(namespace: dict[str, Any]) -> dict[str, Any]:

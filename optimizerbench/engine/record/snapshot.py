@@ -80,8 +80,11 @@ class Snapshot:
         ]
 
     def _label(self, key: Any, index: int) -> str:
+        """Name a tensor or its `id` by its place, which is the same in every run."""
         if isinstance(key, Tensor):
             return f"<{self._places.get(id(key), (index,))[0]}>"
+        if type(key) is int and key in self._places:
+            return f"<id of {self._places[key][0]}>"
         return repr(key)
 
     def _contents(self, value: Any, place: str) -> Iterable[tuple[Callable[[Any], None], Any]]:

@@ -19,6 +19,11 @@ _RESHAPES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"}
 _SCATTERS = {
     name: getattr(aten, f"{name}_scatter").default for name in ("slice", "select", "diagonal")
 }
+NARROW = (torch.float16, torch.bfloat16)
+_KEEP_THE_NUMBER = {"mul", "div", "floor_divide"}
+_ROUND_THE_NUMBER = {
+    "add", "sub", "rsub", "pow", "remainder", "fmod", "lt", "le", "gt", "ge", "eq", "ne",
+}  # fmt: skip
 _FILLS = {"empty": 0, "empty_strided": 0, "zero": 0, "zeros": 0, "ones": 1}
 _UNKNOWABLE = {
     torch.Tag.dynamic_output_shape: "gives a shape that depends on the data",
@@ -97,7 +102,9 @@ class Tracker(TorchDispatchMode):
         if view is None:
             raise Untraceable("tensors share memory in a way that is not recorded")
         name, spec = _name(view.op), Spec.of(view.parent)
-        if name in _COPIES | _RESHAPES:
+        if view.op is aten.view.dtype:
+            whole = self.graph.call(view.op, (node, spec.dtype), {}, spec)
+        elif name in _COPIES | _RESHAPES:
             whole = self.graph.reshape(node, spec.shape)
         elif name in ("t", "transpose"):
             whole = self.graph.call(view.op, (node, *view.args), {}, spec)
@@ -165,7 +172,27 @@ class Tracker(TorchDispatchMode):
             return self.graph.full(_FILLS[name] if name in _FILLS else args[-1], spec)
         if not spec.shape and op._overloadname == "Tensor" and torch.Tag.pointwise in op.tags:
             args = self._numbers_as_nodes(args)
+        elif narrow := _narrow_dtype(op, args):
+            return self._with_a_number(op, args, kwargs, spec, narrow)
         return self._call(op, args, kwargs, spec)
+
+    def _with_a_number(self, op: Any, args: Any, kwargs: Any, spec: Spec, narrow: Any) -> Node:
+        """Record a number meeting a 16-bit tensor as ATen computes it, which Inductor does not.
+
+        A factor or divisor keeps 32 bits, and any other number is rounded to 16 first.
+        """
+        if _name(op) in _KEEP_THE_NUMBER and args[0].dtype == narrow:
+            wide = self.graph.convert(self.read(args[0]), Spec(tuple(args[0].shape), torch.float32))
+            result = self._call(op, (wide, *args[1:]), kwargs, spec._replace(dtype=torch.float32))
+            return self.graph.convert(result, spec)
+
+        def rounded(value: Any) -> Any:
+            if isinstance(value, Tensor) and not value.dim():
+                return self.graph.convert(self.read(value), Spec((), narrow))
+            is_float = isinstance(value, int | float) and not isinstance(value, bool)
+            return torch.tensor(value, dtype=narrow).item() if is_float else value
+
+        return self._call(op, map_aggregate(args, rounded), map_aggregate(kwargs, rounded), spec)
 
     def _masked_fill(self, args: Any, spec: Spec) -> Node:
         """`x[mask] = number`. Any other assignment by a mask cannot be batched."""
@@ -208,6 +235,17 @@ class Tracker(TorchDispatchMode):
         if node is not None:
             (self.bind if fresh else self._write)(target, self.graph.convert(node, Spec.of(target)))
         return result
+
+
+def _narrow_dtype(op: Any, args: Any) -> torch.dtype | None:
+    """Return the 16-bit dtype of an arithmetic op, if a number may take part in it."""
+    if _name(op) not in _KEEP_THE_NUMBER | _ROUND_THE_NUMBER:
+        return None
+    whole = [isinstance(arg, Tensor) and arg.dim() > 0 for arg in args[:2]]
+    if not any(whole) or (all(whole) and _name(op) in _KEEP_THE_NUMBER):
+        return None
+    dtype = torch.result_type(*args[:2])
+    return dtype if dtype in NARROW else None
 
 
 def untracked(make: Callable[[], Any]) -> Any:

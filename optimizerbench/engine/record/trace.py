@@ -60,9 +60,13 @@ class Trace:
 
     graph: Graph
     advance: HostFunction
+    arithmetic: str
+    """The text of `advance`."""
     columns: list[str]
     """The host numbers that the graph takes, in the order in which `advance` gives them."""
     constants: dict[int, Tensor]
+    fixed_seeds: set[int]
+    """The seeds of the generators whose draws are among the constants."""
     slots: dict[Slot, Node]
     losses: list[Node]
     fault: Node | None
@@ -93,9 +97,10 @@ def join(tree: Tree, recording: Recording, before: State | None, inputs: Sequenc
     reasons = [leaf for leaf in leaves(tree) if isinstance(leaf, str)]
     return Trace(
         graph,
-        host.finish(inputs, carried, columns),
+        *host.finish(inputs, carried, columns),
         columns,
         recording.constants,
+        recording.fixed_seeds,
         slots,
         losses,
         None if fault is graph.full(False, _FLAG) else fault,

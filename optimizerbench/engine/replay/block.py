@@ -16,6 +16,7 @@ from optimizerbench.engine.record.program import GIVEN
 from optimizerbench.engine.record.trace import Slot
 from optimizerbench.engine.replay import inductor, kernels
 from optimizerbench.engine.replay.stages import Address, Layout, lay_out
+from optimizerbench.records import digest
 from optimizerbench.task import Instance
 
 CHUNK = 120
@@ -26,6 +27,9 @@ _FIRST_CHUNK = 12
 
 _ROW_ALIGNMENT = 16
 """Triton takes every argument to start on a multiple of 16 bytes."""
+
+Slots = dict[Slot, Tensor]
+"""The buffer that holds each tensor of the runs' state."""
 
 _Calls = list[tuple[kernels.Kernel, list[Tensor]]]
 
@@ -53,23 +57,52 @@ class Block:
     """Steps `size` runs that follow the same traces. Its buffers serve one block after another."""
 
     def __init__(self, traces: Sequence[Trace], problem: Instance, size: int, device: str) -> None:
-        self.size, self._device, self._traces = size, device, traces
+        self.size, self.device, self._traces = size, device, traces
         self._layouts, self._kernels = make_kernels(traces, problem.start.dtype, size, device)
         self._given = {name: self._new(Spec.of(getattr(problem, name))) for name in GIVEN}
         self._pool: dict[Spec, list[Tensor]] = collections.defaultdict(list)
         self._fixed: dict[Hashable, Tensor] = {}
         self._tapes: dict[torch.dtype, Tensor] = {}
         self._out = self._rows(1 + max(len(t.losses) for t in traces), problem.start.dtype)
+        self._single_steps: dict[Hashable, tuple[_Calls, Slots]] = {}
         self._chunks = self._make_chunks()
+
+    @property
+    def identity(self) -> str:
+        """A digest of all that it executes. Inductor names a kernel's module by its text."""
+        distinct = {trace: index for index, trace in enumerate(self._layouts)}
+        steps = [(t.arithmetic, [s.key for s in self._layouts[t].stages]) for t in distinct]
+        modules = [kernel.__module__ for kernel in self._kernels.values()]
+        return digest(steps, modules, [distinct[trace] for trace in self._traces])
+
+    def pose(self, problems: Sequence[Instance]) -> None:
+        for name, buffer in self._given.items():
+            buffer.copy_(torch.stack([getattr(problem, name) for problem in problems]))
+
+    def step(self, trace: Trace, numbers: Tensor, slots: Slots) -> tuple[Slots, Tensor]:
+        """Take one step of the problems that were posed, with host numbers [column, run].
+
+        Return the buffers of the new state, which may be those of the old, and the step's
+        [fault flag and losses, run].
+        """
+        key = trace, *((slot, id(buffer)) for slot, buffer in slots.items())
+        if key not in self._single_steps:
+            calls: _Calls = []
+            self._single_steps[key] = calls, self._bind(trace, 0, slots, calls)
+        calls, after = self._single_steps[key]
+        for buffer in self._tapes.values():
+            buffer[0].copy_(numbers)
+        self._out[0].zero_()
+        _call_all(calls)
+        return after, self._out[0, : 1 + len(trace.losses)]
 
     def run(self, problems: Sequence[Instance], tape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the losses [run, evaluation] and the fault flags [run, trace] of `size` runs.
 
         `tape` is [trace, column, run]. Losses after all runs have diverged are +inf.
         """
-        for name, buffer in self._given.items():
-            buffer.copy_(torch.stack([getattr(problem, name) for problem in problems]))
-        numbers = torch.from_numpy(tape).to(self._device)
+        self.pose(problems)
+        numbers = torch.from_numpy(tape).to(self.device)
         out = self._out.new_full((len(self._traces), *self._out.shape[1:]), torch.inf)
         for rows, chunk in self._chunks:
             count = rows.stop - rows.start
@@ -79,7 +112,7 @@ class Block:
             chunk()
             out[rows] = self._out[:count]
             # Only the CPU stops early: reading the losses would make a GPU wait.
-            if self._device == "cpu" and not np.isfinite(self._out.numpy()[count - 1, 1]).any():
+            if self.device == "cpu" and not np.isfinite(self._out.numpy()[count - 1, 1]).any():
                 break
         result = out.cpu().numpy()
         counts = np.array([len(trace.losses) for trace in self._traces])
@@ -88,8 +121,8 @@ class Block:
 
     def _make_chunks(self) -> list[tuple[slice, Callable[[], None]]]:
         """Bind every call to its buffers. Chunks that make the same calls are one object."""
-        known: dict[Hashable, tuple[Callable[[], None], dict[Slot, Tensor]]] = {}
-        slots: dict[Slot, Tensor] = {}
+        known: dict[Hashable, tuple[Callable[[], None], Slots]] = {}
+        slots: Slots = {}
         chunks = []
         cuts = [0, *range(_FIRST_CHUNK, len(self._traces), CHUNK), len(self._traces)]
         for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
@@ -99,15 +132,15 @@ class Block:
                 calls: _Calls = []
                 for row, trace in enumerate(traces):
                     slots = self._bind(trace, row, slots, calls)
-                known[key] = _runner(calls, self._device), slots
+                known[key] = _runner(calls, self.device), slots
             chunk, slots = known[key]
             chunks.append((rows, chunk))
         return chunks
 
-    def _bind(self, trace: Trace, row: int, slots: dict[Slot, Tensor], calls: _Calls) -> Any:
+    def _bind(self, trace: Trace, row: int, slots: Slots, calls: _Calls) -> Any:
         """Append one step's calls, and return the buffer of each slot after it."""
         layout = self._layouts[trace]
-        after: dict[Slot, Tensor] = {}
+        after: Slots = {}
         for slot, old in layout.inherits.items():
             busy = [*slots.values(), *after.values()]
             after[slot] = slots[old] if old else self._spare(slot.spec, busy)
@@ -125,7 +158,7 @@ class Block:
                 case ("out", column):
                     return self._out[row, column]
                 case ("constant", identity) if address not in self._fixed:
-                    self._fixed[address] = trace.constants[identity].to(self._device).contiguous()
+                    self._fixed[address] = trace.constants[identity].to(self.device).contiguous()
                 case _ if address not in self._fixed:
                     self._fixed[address] = self._new(spec)
             return self._fixed[address]
@@ -150,12 +183,12 @@ class Block:
 
     def _rows(self, columns: int, dtype: torch.dtype) -> Tensor:
         padded = self.size + -self.size % _ROW_ALIGNMENT
-        return torch.zeros(CHUNK, columns, padded, dtype=dtype, device=self._device)[
+        return torch.zeros(CHUNK, columns, padded, dtype=dtype, device=self.device)[
             ..., : self.size
         ]
 
     def _new(self, spec: Spec) -> Tensor:
-        return torch.zeros(self.size, *spec.shape, dtype=spec.dtype, device=self._device)
+        return torch.zeros(self.size, *spec.shape, dtype=spec.dtype, device=self.device)
 
 
 def _call_all(calls: _Calls) -> None:
@@ -173,11 +206,11 @@ class _Replayed:
     """Launches a chunk's kernels one by one the first time, and as one CUDA graph afterwards."""
 
     def __init__(self, calls: _Calls, device: str) -> None:
-        self._calls, self._device, self._warm = calls, device, False
+        self._calls, self.device, self._warm = calls, device, False
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> None:
-        with torch.cuda.device(self._device):
+        with torch.cuda.device(self.device):
             if not self._warm:  # Triton loads and tunes a kernel on its first launch.
                 self._warm = True
                 return _call_all(self._calls)

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import importlib.util
+import math
 import os
 import platform
 import shutil
@@ -38,6 +39,8 @@ _OPTIONS = {
     "cpp.vec_isa_ok": True,
     "cpp.enable_floating_point_contract_flag": "fast",
 }
+_PLAIN_SUMS_UP_TO = 2**17
+_END = "\n# The end."
 
 
 class Uncompilable(Exception):
@@ -70,7 +73,7 @@ _loaded: dict[str, kernels.Kernel] = {}
 
 def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
     """Return a stage's kernel from this process, from the disk, or from the compiler."""
-    key = digest(stage.key, runs, _toolchain(device))
+    key = digest(stage.key, runs, toolchain(device))
     if key not in _loaded:
         folder = resources.cache() / "kernels"
         try:
@@ -82,24 +85,25 @@ def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
     return _loaded[key]
 
 
-def _load(path: Path, stage: Stage, runs: int, device: str, again: bool = True) -> kernels.Kernel:
+def _load(path: Path, stage: Stage, runs: int, device: str, tries: int = 3) -> kernels.Kernel:
     from torch._inductor.codecache import CppPythonBindingsCodeCache, PyCodeCache
     from torch._inductor.exc import CppCompileError
 
     try:
-        if not path.exists():
+        if not _is_whole(path):
+            path.unlink(missing_ok=True)
             partial = path.with_suffix(".partial")
-            partial.write_text(_generate(stage, runs, device), "utf-8")
+            partial.write_text(_generate(stage, runs, device) + _END, "utf-8")
             partial.replace(path)
         return PyCodeCache.load(path.read_text("utf-8")).call
     except (OSError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         cause = getattr(error, "inner_exception", error)
-        if again and isinstance(cause, ImportError) and _is_cached(cause.path):
-            Path(cause.path or "").unlink()  # The linker was interrupted; torch builds it anew.
+        if tries > 1 and _remove_broken_files(cause):
             CppPythonBindingsCodeCache.cache_clear()
-            return _load(path, stage, runs, device, again=False)
+            PyCodeCache.cache_clear()
+            return _load(path, stage, runs, device, tries - 1)
         if path.exists() or isinstance(cause, CppCompileError | OSError | MemoryError):
             raise HarnessError(
                 f"the compiler failed; --engine eager needs none: {cause}"
@@ -107,8 +111,21 @@ def _load(path: Path, stage: Stage, runs: int, device: str, again: bool = True) 
         raise Uncompilable(f"{type(cause).__name__}: {cause}".splitlines()[0]) from error
 
 
-def _is_cached(file: str | None) -> bool:
-    return Path(file or "").resolve().is_relative_to((resources.cache() / "inductor").resolve())
+def _is_whole(path: Path) -> bool:
+    """A power cut or a full disk can leave a file empty or cut short."""
+    return path.exists() and path.read_bytes().endswith(_END.encode())
+
+
+def _remove_broken_files(cause: BaseException) -> bool:
+    """Remove what an interrupted compiler left in Inductor's cache, so that it is made anew."""
+    folder = (resources.cache() / "inductor").resolve()
+    sources = (path for path in folder.rglob("*.*") if path.suffix in (".py", ".cpp", ".h"))
+    broken = [path for path in sources if not path.stat().st_size]
+    if isinstance(cause, ImportError) and Path(cause.path or "").resolve().is_relative_to(folder):
+        broken.append(Path(cause.path or ""))
+    for path in broken:
+        path.unlink(missing_ok=True)
+    return bool(broken)
 
 
 def _generate(stage: Stage, runs: int, device: str) -> str:
@@ -148,17 +165,23 @@ def _configured() -> Iterator[None]:
         from torch._inductor import config
         from torch._inductor.codegen.cpp import CppKernel, CppScheduling
 
-        def plain_sums(kernel: Any, reduction: str, *rest: Any, **named: Any) -> bool:
-            # Inductor's cascade keeps its partial sums in memory, at twice the cost.
-            return reduction == "welford_reduce"
+        def needs_cascade(kernel: Any, reduction: str, *rest: Any, **named: Any) -> bool:
+            # Inductor's cascade of partial sums doubles the cost, and only long sums need it.
+            length = math.prod(kernel.call_ranges[kernel.reduction_depth :])
+            if reduction == "sum" and length <= _PLAIN_SUMS_UP_TO:
+                return False
+            return usual(kernel, reduction, *rest, **named)
 
+        usual: Any = getattr(CppKernel, "need_use_acc_helper", None)
         with (
             mock.patch.dict(
                 os.environ, TORCHINDUCTOR_CACHE_DIR=str(resources.cache() / "inductor")
             ),
-            mock.patch.object(CppKernel, "need_use_acc_helper", plain_sums, create=True),
+            mock.patch.object(CppKernel, "need_use_acc_helper", needs_cascade, create=True),
             # This fusion gains nothing on a block that is in cache, and crashes on some updates.
             mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False),
+            # Splitting a loop into groups drops the last group if that is not full.
+            mock.patch.object(CppScheduling, "try_loop_split", lambda _, nodes: nodes),
             config.patch(_OPTIONS),
             torch.no_grad(),
         ):
@@ -166,7 +189,7 @@ def _configured() -> Iterator[None]:
 
 
 @functools.cache
-def _toolchain(device: str) -> str:
+def toolchain(device: str) -> str:
     """Hash all that shapes a kernel besides its graph, this package's lowering included."""
     hardware = (
         torch.backends.cpu.get_cpu_capability()

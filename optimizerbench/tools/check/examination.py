@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 from typing import Literal
 
 import torch
@@ -133,10 +134,17 @@ class Examination:
         return "note", "; ".join(found)
 
     def compiles(self) -> Judgement:
-        setting = as_setting(self._subject.at(self._moderate))
-        if reason := engine.why_not_compiled(Run(self._entry, setting, self._task, seed=0)):
+        """Only a run shows whether its compiled steps pass the audit."""
+        settings = [as_setting(self._subject.at(size)) for size in self._subject.sizes]
+        runs = [Run(self._entry, setting, self._task, seed=0) for setting in settings]
+        chosen, reason = engine.choose_engine("auto", runs[len(runs) // 2], sys.maxsize, "cpu")
+        try:
+            reason = reason or min(r.why_eager for r in engine.compute(runs, chosen, "cpu"))
+        except engine.Refuted as refuted:
+            reason = str(refuted)
+        if reason:
             return "note", f"it runs eagerly: {reason}"
-        return "ok", "it gets the compiled engine"
+        return "ok", "it gets the compiled engine, and passes its audit"
 
     @functools.cached_property
     def _moderate(self) -> float | None:

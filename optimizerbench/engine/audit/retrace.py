@@ -1,0 +1,194 @@
+"""Follow one compiled run with the real optimizer, step by step.
+
+After each step the two states are compared, and the real optimizer is given the compiled one. So
+both take every step from the same place, and chaos has no time to grow a difference or to hide one.
+What the recorder never saw, such as a counter in a closure, goes on in the real optimizer alone,
+and shows in the step where it matters.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optimizerbench.engine import methods
+from optimizerbench.engine.audit import rounding
+from optimizerbench.engine.loop import Loop
+from optimizerbench.engine.record import Schedule, Untraceable
+from optimizerbench.engine.record.draws import Stream, keyed_draws
+from optimizerbench.engine.record.graph import Spec
+from optimizerbench.engine.record.program import World
+from optimizerbench.engine.record.snapshot import Snapshot
+from optimizerbench.engine.record.trace import MODE, Slot, State, data_slot
+from optimizerbench.engine.replay import Block
+from optimizerbench.engine.replay.block import Slots
+from optimizerbench.records import Run
+from optimizerbench.task import instance
+
+_FAULT = Slot("error", Spec((), torch.bool))
+_NUDGES = 32
+
+
+class Refuted(Exception):
+    """The compiled steps are not the optimizer's. The text says where they part."""
+
+
+class _Parted(BaseException):
+    """Carries a refutation out of the loop, which would take an error for the optimizer's."""
+
+
+def retrace(block: Block, run: Run, schedule: Schedule, history: np.ndarray) -> bool:
+    """Raise `Refuted` unless the real optimizer takes each step of `history` as the block does.
+
+    Return False if the two part only once the run is lost, which shows nothing either way.
+    """
+    follower = _Follower(block, run, schedule)
+    fixed_seeds = set().union(*(trace.fixed_seeds for trace in set(schedule.traces)))
+    try:
+        with keyed_draws(follower.stream, fixed_seeds.__contains__):
+            follower.drive()
+        follower.compare_the_last_step()
+    except (_Parted, Untraceable) as error:
+        if follower.lost:
+            return False
+        where = f"in update {follower.update}" if follower.update else "at the start"
+        raise Refuted(f"the audit found that {where}, {error}") from None
+    finite = history[np.isfinite(history)][: len(follower.replayed)]
+    if not np.array_equal(finite, follower.replayed[: len(finite)]):
+        raise Refuted("the audit found that its kernels give other losses one step at a time")
+    return True
+
+
+class _Follower(Loop):
+    def __init__(self, block: Block, run: Run, schedule: Schedule) -> None:
+        super().__init__(run, instance(run.task, run.seed, run.dtype, block.device))
+        self.stream = Stream().manual_seed(self.problem.key)
+        self.update, self.lost = 0, False
+        self.replayed: list[float] = []
+        """The compiled losses, for as long as they are those of the run that was computed."""
+        self._block, self._schedule = block, schedule
+        self._slots: Slots = {}
+        self._spent, self._on_course = 0, True
+        block.pose([self.problem] * block.size)
+
+    def goes_on(self) -> bool:
+        with torch.no_grad(), torch._C.DisableTorchFunction():
+            state = self._schedule.traces[self.update].after
+            snapshot = Snapshot(World(self.stream, self.method, len(self.losses)))
+            real = _held(snapshot, state)
+            compiled = self._compare(real, whole=True)
+            if MODE in real and real[MODE] != compiled[MODE].cpu():
+                # Rounding has decided a switch of algorithm, and only the block can be switched.
+                self._on_course = False
+                for slot, value in real.items():
+                    self._slots[slot].copy_(value)
+            else:
+                _put(compiled, snapshot, state)
+            self.lost = rounding.is_lost(methods.flat(self.method.params), self.problem.start)
+        self.update += 1
+        return not compiled[_FAULT]
+
+    def compare_the_last_step(self) -> None:
+        """The run ends inside an update, so there is no state to compare."""
+        if self.message or self.diverged or len(self.losses) > self._spent:
+            with torch.no_grad():
+                self._compare({}, whole=False)
+
+    def _compare(self, real: dict[Slot, Tensor], whole: bool) -> dict[Slot, Tensor]:
+        """Take the compiled step, and return what it gives if that is `real` up to rounding."""
+        losses = self.losses[self._spent :] + [np.inf] * self.diverged
+        expected = len(self._schedule.traces[self.update].losses)
+        if len(losses) > expected or (whole and len(losses) < expected):
+            raise _Parted(f"it evaluates the loss {len(losses)} times, and its graph {expected}")
+        real = real | {
+            self._loss(i): torch.tensor(x, dtype=torch.float64) for i, x in enumerate(losses)
+        }
+        if self.message:
+            real[_FAULT] = torch.tensor(True)
+        lane, slots = self.update % self._block.size, self._slots
+        before = {slot: buffer[lane].clone() for slot, buffer in slots.items()}
+        compiled = {
+            slot: values[lane] for slot, values in self._step(slots, self._numbers()).items()
+        }
+        dtype = self.problem.start.dtype
+        excess = rounding.excess(real, compiled, before, dtype)
+        if excess:
+            compiled = {slot: value.clone() for slot, value in compiled.items()}
+            nudged = self._nudged_steps(slots, before)
+            for slot, left in rounding.unexplained(excess, compiled, nudged).items():
+                pair = (values[slot].flatten()[left.argmax()].item() for values in (real, compiled))
+                raise _Parted(self._difference(slot, *pair))
+            for slot, buffer in self._slots.items():
+                buffer.copy_(compiled[slot])
+        if self._on_course:
+            self.replayed += [compiled[self._loss(i)].item() for i in range(expected)]
+        self._spent = len(self.losses)
+        return compiled
+
+    def _numbers(self) -> Tensor:
+        """Return this step's host numbers, [column, run]."""
+        return torch.tensor(self._schedule.tape[self.update, :, None]).repeat(1, self._block.size)
+
+    def _step(self, slots: Slots, numbers: Tensor) -> Slots:
+        trace = self._schedule.traces[self.update]
+        self._slots, (fault, *losses) = self._block.step(trace, numbers, slots)
+        return self._slots | {_FAULT: fault} | {self._loss(i): x for i, x in enumerate(losses)}
+
+    def _nudged_steps(
+        self, slots: Slots, before: dict[Slot, Tensor]
+    ) -> Iterator[tuple[Slots, Slots]]:
+        """Take the step again, from states that differ from the true one only by rounding."""
+        generator, dtype = torch._C.Generator().manual_seed(0), self.problem.start.dtype
+        for _ in range(math.ceil(_NUDGES / self._block.size)):
+            numbers = self._numbers()
+            for slot, buffer in slots.items():
+                buffer.copy_(before[slot])
+            for values in [*numbers, *slots.values()]:
+                rounding.nudge(values, dtype, generator)
+            nudges = {slot: slots[slot].double() - before[slot].double() for slot in slots}
+            yield nudges, self._step(slots, numbers)
+
+    def _loss(self, index: int) -> Slot:
+        return Slot(f"loss {index}", Spec((), self.problem.start.dtype))
+
+    def _difference(self, slot: Slot, real: float, compiled: float) -> str:
+        if slot == _FAULT:
+            return f"its graph goes on where it raises {self.message}"
+        return f"{_named(slot)} becomes {real:.7g}, but {compiled:.7g} when compiled"
+
+
+def _held(snapshot: Snapshot, state: State) -> dict[Slot, Tensor]:
+    """Return what the real optimizer holds, by the slots that a graph keeps it in."""
+    structures = [mode.structure for mode in state.modes]
+    index = next((i for i, each in enumerate(structures) if each == snapshot.structure), None)
+    held = {Slot(place, Spec.of(tensor)): tensor for place, tensor in snapshot.tensors.items()}
+    recorded = {Slot(p, Spec.of(t)) for p, t in state.modes[index or 0].tensors.items()}
+    if held.keys() != recorded:
+        raise _Parted("it holds other tensors than its graph does")
+    for place in state.data.keys() & snapshot.numbers.keys():
+        slot = data_slot(place, state.data[place])
+        held[slot] = torch.tensor(snapshot.numbers[place], dtype=slot.spec.dtype)
+    return held | ({MODE: torch.tensor(index or 0)} if len(structures) > 1 else {})
+
+
+def _put(compiled: dict[Slot, Tensor], snapshot: Snapshot, state: State) -> None:
+    """Give the real optimizer the compiled state."""
+    for place, tensor in snapshot.tensors.items():
+        tensor.copy_(compiled[Slot(place, Spec.of(tensor))])
+    numbers: dict[str, Any] = {}
+    for place in state.data.keys() & snapshot.numbers.keys():
+        value = compiled[data_slot(place, state.data[place])].item()
+        kind = type(snapshot.numbers[place])
+        numbers[place] = kind(value) if np.isfinite(value) and kind(value) == value else value
+    if numbers:
+        snapshot.restore(snapshot.numbers | numbers)
+
+
+def _named(slot: Slot) -> str:
+    if slot.place.startswith("loss"):
+        return "the loss"
+    last = slot.place.rpartition("/")[2].rstrip("#")
+    return "a parameter" if slot.place.startswith("./'method'./'params'") else f"its state {last}"

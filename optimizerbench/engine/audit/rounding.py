@@ -1,0 +1,107 @@
+"""Tells a difference between two results of one step from rounding.
+
+Most values agree to their last few bits. Where a step amplifies rounding, as the sign of a gradient
+near 0 does, it amplifies a nudge of its inputs as well, and that shows how much to allow.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor
+
+from optimizerbench.engine.record.trace import Slot
+
+Values = Mapping[Slot, Tensor]
+
+_OF_VALUE = {torch.float32: 1e-6, torch.float64: 1e-13}
+_OF_SUM = {torch.float32: 2e-4, torch.float64: 1e-10}
+"""For a single number. ATen's own norm of 100,000 similar values is off by nearly this."""
+_OF_CHANGE = {torch.float32: 3e-4, torch.float64: 1e-5}
+"""Some optimizers compute in float32 whatever the parameters' dtype."""
+_NUDGE, _SPREADS = 5, 4
+_COARSE = 0.01
+
+
+def excess(
+    real: Values, compiled: Values, before: Values, dtype: torch.dtype
+) -> dict[Slot, Tensor]:
+    """Return the slots that differ by more than plain rounding, and by how much more."""
+    found = {}
+    for slot, value in real.items():
+        other = compiled[slot]
+        value = value.to(other)
+        if torch.equal(value, other):
+            continue
+        precision = _precision(value, dtype)
+        whole = not value.is_floating_point()
+        value, other = (each.double() if whole else each.to(precision) for each in (value, other))
+        size = value.abs()
+        allowed = size * (_OF_VALUE if value.numel() > 1 else _OF_SUM)[precision]
+        if slot in before:
+            size = (value - before[slot].to(value)).abs_()
+        allowed += _OF_CHANGE[precision] * size + torch.finfo(precision).tiny
+        beyond = (value - other).abs_() - (0 if whole else allowed)
+        if not beyond.max() <= 0:
+            beyond = torch.where(value.isfinite() & other.isfinite(), beyond, _gap(value, other))
+            if beyond.max() > 0:
+                found[slot] = beyond
+    return found
+
+
+def unexplained(
+    excesses: Values, compiled: Values, nudged: Iterable[tuple[Values, Values]]
+) -> dict[Slot, Tensor]:
+    """Return what is left of each excess, given nudges and their outcomes, [run, ...] each.
+
+    A nudge that only passes through the step, as that of a parameter does, explains nothing.
+    """
+    left = dict(excesses)
+    spreads = {slot: torch.zeros_like(each, dtype=torch.float64) for slot, each in left.items()}
+    for nudges, outcome in nudged:
+        for slot in list(left):
+            after, usual = outcome[slot].double(), compiled[slot].double()
+            moved = _gap(after, usual).minimum(_gap(after - nudges.get(slot, 0), usual)).amax(0)
+            spread = spreads[slot].clamp_(min=moved)
+            allowed = _SPREADS * (spread + spread.median())
+            left[slot] = torch.where(excesses[slot] > allowed, excesses[slot], 0)
+            if not left[slot].any():
+                del left[slot]
+        if not left:
+            break
+    return left
+
+
+def nudge(values: Tensor, dtype: torch.dtype, generator: torch.Generator) -> None:
+    """Change the last bits of [run, ...]: all by one share, as a sum would, and each by its own.
+
+    A tensor of small whole numbers stays as it is, since it counts steps or marks places.
+    """
+    if not values.is_floating_point():
+        return
+    counts_up_to = 0.1 / torch.finfo(values.dtype).eps
+    if (values == values.round()).all() and (values.abs() < counts_up_to).all():
+        return
+    size = _NUDGE * _OF_VALUE[_precision(values, dtype)]
+    for shape in (values.shape, (len(values), *[1] * (values.dim() - 1))):
+        shares = torch.empty(shape, dtype=torch.float64).uniform_(-size, size, generator=generator)
+        values.mul_((1 + shares).to(values))
+
+
+def is_lost(position: Tensor, start: Tensor) -> bool:
+    """Tell whether a run is so far out that neighbouring floats skip over the task's features.
+
+    Its gradients are then made of rounding alone, which differs between the engines.
+    """
+    spacing = position.abs().max() * torch.finfo(start.dtype).eps
+    return bool(spacing > _COARSE * start.abs().max())
+
+
+def _precision(values: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """A 16-bit value is held to float32's standard: its rounding has to be the very same."""
+    return torch.float64 if values.dtype == dtype == torch.float64 else torch.float32
+
+
+def _gap(a: Tensor, b: Tensor) -> Tensor:
+    """Two values that are not finite count as equal, and as infinitely far from any other."""
+    neither = ~(a.isfinite() | b.isfinite())
+    return (a - b).abs().nan_to_num(torch.inf, torch.inf).masked_fill(neither, 0)
