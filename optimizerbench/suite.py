@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,21 +22,13 @@ from optimizerbench import resources
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.ranking import TIE_TOLERANCE, Aggregate
 from optimizerbench.records import Dtype, Measure, Offset, digest
+from optimizerbench.records.keys import split
 
 FIRST_TUNING_SEED = 1_000_000
 _SEEDS_PER_REPEAT = 1000
 _MAX_STEPS = 10_000_000
-PROTOCOL_KEYS = (
-    "steps",
-    "box",
-    "offset",
-    "dtype",
-    "measure",
-    "tie_tolerance",
-    "aggregate",
-    "tuning",
-)
-"""What cells must share to be ranked together."""
+_NOT_PROTOCOL = ("description", "tasks", "optimizers", "seeds", "max_dim", "space")
+"""Cells must share all of a suite's other keys to be ranked together."""
 STORED = "stored"
 """The context in which a manifest's suite is read: a later release may have added keys."""
 
@@ -54,6 +46,12 @@ class _Table(BaseModel):
             if key not in cls.model_fields:
                 raise unknown("key", key, cls.model_fields)
         return given
+
+    def _hashed(self, but: Container[str] = ()) -> tuple[dict[str, Any], dict[str, Any]]:
+        fields = {name: f for name, f in type(self).model_fields.items() if name not in but}
+        defaults = {name: f.get_default(call_default_factory=True) for name, f in fields.items()}
+        values = {name: getattr(self, name) for name in fields}
+        return split(type(self), values, defaults)
 
 
 class Tuning(_Table):
@@ -73,7 +71,7 @@ class Listing(_Table):
 
     optimizer: Any
     """A known name, a field, `FILE.py:CLASS`, `MODULE:CLASS`, or from Python a class."""
-    name: Annotated[str, Field(min_length=1)] | None = None
+    name: str | None = None
     fixed: dict[str, Any] = {}
     space: dict[str, Any] = {}
 
@@ -138,8 +136,14 @@ class Suite(_Table):
 
     @property
     def protocol(self) -> str:
-        shared = self.model_dump(include=set(PROTOCOL_KEYS))
-        return digest(*(shared[key] for key in PROTOCOL_KEYS))
+        first, later = self._hashed(but=_NOT_PROTOCOL)
+        tuning_first, tuning_later = self.tuning._hashed()
+        first["tuning"] = tuning_first | tuning_later
+        return digest(*first.values(), *([later] if later else []))
+
+    def protocol_changes(self, earlier: "Suite") -> list[str]:
+        """Return the keys by which another suite has another protocol."""
+        return [k for k, value in self if k not in _NOT_PROTOCOL and value != getattr(earlier, k)]
 
 
 def built_in() -> dict[str, Path]:

@@ -5,20 +5,23 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 
 import psutil
 
 CAP_SECONDS = 180
 """No wait lasts longer, so a fault that is not caught fails its test and hangs nothing."""
 
-LOGGED = """import os, time, torch
+LOGGED = """import os, time, torch, traceback
 class Logged(torch.optim.SGD):
     def __init__(self, params, lr=0.1):
         super().__init__(params, lr)
-        if log := os.environ.get("RUNS_LOG"):
+        settings = dict(os.environ)  # A copy of the whole environment is no input.
+        sampled = any(frame.f_code.co_name == "repeats" for frame, _ in traceback.walk_stack(None))
+        if (log := settings.get("RUNS_LOG")) and not sampled:
             with open(log, "a") as file:
                 print(os.getpid(), file=file)
-            time.sleep(float(os.environ["RUN_SECONDS"]))
+            time.sleep(float(settings["RUN_SECONDS"]))
 """
 """An optimizer that notes each run's process, and makes the run last without using a core."""
 
@@ -68,3 +71,18 @@ def python(*arguments, env=None, **options):
 
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+
+
+def note_runs(monkeypatch, steps):
+    """Return a list of the runs of this length that reach the engine, but for samples."""
+    from optimizerbench import engine
+
+    runs, compute = [], engine.compute
+
+    def noting(unit, *rest):
+        if not any(frame.f_code.co_name == "repeats" for frame, _ in traceback.walk_stack(None)):
+            runs.extend(run for run in unit if run.steps == steps)
+        return compute(unit, *rest)
+
+    monkeypatch.setattr(engine, "compute", noting)
+    return runs

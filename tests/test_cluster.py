@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import numpy as np
 import psutil
 import pytest
 from distributed import Client
@@ -81,6 +82,23 @@ def test_a_sweep_that_loses_a_worker_equals_a_local_one(tmp_path, cluster, caplo
     assert gone(stuck)
     assert not survivor.children()
     assert "has left" in caplog.text
+
+
+def test_a_worker_that_sees_other_data_adds_no_runs(tmp_path, cluster, monkeypatch):
+    address, _, worker = cluster
+    worker()
+    monkeypatch.chdir(tmp_path)
+    for folder, weight in ((tmp_path, 1.0), (tmp_path / "elsewhere", 2.0)):
+        np.array([weight], np.float32).tofile(folder / "weight")
+    data = "import torch\ndef data(dim): return {'w': torch.from_file('weight', size=1)}\n"
+    (tmp_path / "task.py").write_text(f"{data}def loss(x, w): return (w * x * x).sum()")
+    (tmp_path / "mine.py").write_text(f"{LOGGED}        open('weight').close()")
+    suite = SUITE | {"tasks": ["task.py-4", "sphere-6"]}
+    results = ob.run(suite, tmp_path / "out", cluster=address, device="cpu", engine="eager")
+    assert list(everything(results)) == [("sphere-6", "adam")]
+    assert "`w` of data() differs" in results.stopped("task-4")["adam"]
+    assert "the file weight" in results.stopped("sphere-6")["Logged"]
+    assert len(list(tmp_path.glob("out/runs/*"))) == 1
 
 
 def test_an_answer_may_take_seconds_to_arrive(tmp_path, cluster, monkeypatch):

@@ -119,7 +119,8 @@ def test_only_an_edit_reruns_it(stored, computed, tmp_path):
         (tmp_path / "helper.py").write_text(helper)
         ob.compare("mine.py:Mine", against=stored, **HERE)
         counts.append(len(computed))
-    assert counts == [20, 20, 40]  # 2 tasks × (2 searches × 3 settings + 4 seeds)
+    # 2 tasks × (2 searches × 3 settings + 4 seeds), and in between a sample of 2 runs on each.
+    assert counts == [20, 24, 44]
 
 
 def test_a_member_is_looked_up_unless_it_is_changed(stored, computed):

@@ -15,7 +15,7 @@ from optimizerbench.field import catalogue
 from optimizerbench.field.space import space_of
 from optimizerbench.records import Convention, Run, as_setting
 from optimizerbench.tools.check.subject import Subject
-from optimizerbench.usercode import source
+from optimizerbench.usercode import libraries, source
 
 SPHERE = ob.get_task("sphere-8")
 
@@ -247,22 +247,22 @@ def test_no_state_carries_over_between_runs(tmp_path):
 def test_a_folder_of_installed_packages_is_not_the_users(tmp_path, monkeypatch):
     (tmp_path / "libs" / "some-1.0.dist-info").mkdir(parents=True)
     monkeypatch.syspath_prepend(tmp_path / "libs")
-    monkeypatch.setattr(source, "_library_folders", source._library_folders.__wrapped__)
-    assert not source.is_users(str(tmp_path / "libs" / "some" / "module.py"))
-    assert source.is_users(str(tmp_path / "libs-of-mine" / "module.py"))
+    monkeypatch.setattr(libraries, "_library_folders", libraries._library_folders.__wrapped__)
+    assert not libraries.is_users(str(tmp_path / "libs" / "some" / "module.py"))
+    assert libraries.is_users(str(tmp_path / "libs-of-mine" / "module.py"))
 
 
 def test_a_new_release_of_an_imported_library_is_new_code(tmp_path, monkeypatch):
-    libraries = tmp_path / "libs"
-    (about := libraries / "helps-1.dist-info").mkdir(parents=True)
+    installed = tmp_path / "libs"
+    (about := installed / "helps-1.dist-info").mkdir(parents=True)
     (about / "top_level.txt").write_text("helping")
-    (libraries / "helping.py").write_text("from torch.optim import SGD")
+    (installed / "helping.py").write_text("from torch.optim import SGD")
     (tmp_path / "mine.py").write_text(
         "import helping\nclass Mine(helping.SGD): pass\ndef loss(z): return (z * z).sum()"
     )
-    monkeypatch.syspath_prepend(libraries)
-    monkeypatch.setattr(source, "_library_folders", source._library_folders.__wrapped__)
-    monkeypatch.setattr(source, "_version", source._version.__wrapped__)
+    monkeypatch.syspath_prepend(installed)
+    monkeypatch.setattr(libraries, "_library_folders", libraries._library_folders.__wrapped__)
+    monkeypatch.setattr(libraries, "release", libraries.release.__wrapped__)
     found = []
     for release in ("1.0", "1.0", "2.0"):
         (about / "METADATA").write_text(f"Name: helps\nVersion: {release}")
@@ -270,6 +270,7 @@ def test_a_new_release_of_an_imported_library_is_new_code(tmp_path, monkeypatch)
         found.append((field.get_entry(f"{path}:Mine"), ob.get_task(f"{path}-4")))
     for first, again, upgraded in zip(*found, strict=True):
         assert first == again != upgraded
+        assert first.code.digest != upgraded.code.digest
 
 
 def test_a_class_that_a_library_has_dropped_is_only_unknown(monkeypatch):

@@ -95,3 +95,32 @@ def test_a_late_error_in_a_task_is_not_the_optimizers_failure(tmp_path):
     results = ob.run(suite, tmp_path / "out", jobs=0, tuning={"method": "grid"})
     assert results.ranked("mine-4") == []
     assert re.search(r"task's loss raised.*mine\.py, line 2", results.stopped("mine-4")["sgd"])
+
+
+@pytest.mark.parametrize("box", [(-1e39, 1e39), (-3e38, 3e38), (1, 1 + 1e-12), (1e-50, 1e-49)])
+def test_a_box_that_float32_cannot_hold_is_refused_there(tmp_path, box):
+    (tmp_path / "mine.py").write_text(f"BOX, SHIFTED = {box}, False\n{LOSS}(z * z).sum()")
+    suite = {"optimizers": "sgd", "seeds": 1, "steps": 2}
+    for keys in ({"tasks": "sphere-100k", "box": box}, {"tasks": f"{tmp_path / 'mine.py'}-4"}):
+        with pytest.raises(ob.InputError, match=r"the box .* for float32; use dtype"):
+            ob.run(suite | keys, tmp_path / "out")
+    with pytest.raises(ob.InputError, match="for float32"):
+        ob.run_optimizer("sgd", keys["tasks"])
+    assert np.isfinite(ob.run_optimizer("sgd", keys["tasks"], steps=2, dtype="float64")).all()
+
+
+@pytest.mark.parametrize("dim", ["4", "100k"])
+def test_a_box_in_which_the_loss_overflows_is_refused(dim):
+    with pytest.raises(ob.InputError, match="is inf at the start"):
+        ob.get_task(f"sphere-{dim}", box=(-1e30, 1e30))
+
+
+def test_a_constant_loss_is_refused_but_not_a_staircase_or_a_needle(tmp_path):
+    with pytest.raises(ob.InputError, match=r"rosenbrock-1: `loss` is constant: 0"):
+        ob.get_task("rosenbrock-1")
+    (tmp_path / "flat.py").write_text(f"{LOSS}0 * z.sum() + 2")
+    with pytest.raises(ob.InputError, match="is constant: 2"):
+        ob.get_task(f"{tmp_path / 'flat.py'}-4")
+    for loss in ("z.round().square().sum()", "-(-1e4 * z.square().sum()).exp()"):
+        (tmp_path / "mine.py").write_text(LOSS + loss)
+        assert not gradient(ob.get_task(f"{tmp_path / 'mine.py'}-4").instance()).any()

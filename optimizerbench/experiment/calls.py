@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 
-from optimizerbench import engine, resources
-from optimizerbench.errors import InputError
-from optimizerbench.records import Code, EngineName, Result, Run
+from optimizerbench import engine
+from optimizerbench.errors import InputError, TaskError
+from optimizerbench.experiment import repeating
+from optimizerbench.records import Code, EngineName, Result, Run, TaskRecord
+from optimizerbench.task.identity import check_same
 from optimizerbench.usercode import source
 
 PRELOAD = (__name__,)
+Read = tuple[dict[str, str], dict[str, str]]
+"""The inputs of a cell's optimizer and of its task, as a worker found them."""
 
 
 def codes(run: Run) -> list[Code]:
@@ -19,14 +24,7 @@ def codes(run: Run) -> list[Code]:
 
 def is_shipped(run: Run) -> bool:
     """Tell whether all of a run's code comes with the benchmark, so may run in its process."""
-    tasks = str(resources.shipped("tasks"))
-    return all(
-        all(path.startswith(tasks) for path, _ in code.modules.values())
-        if code.modules
-        else code.live is None
-        and code.origin.replace(":", ".").partition(".")[0] in source.SHIPPED_PACKAGES
-        for code in codes(run)
-    )
+    return all(code.shipped for code in codes(run))
 
 
 def choose(
@@ -57,11 +55,38 @@ def count_gpus(device: str, overdue: bool) -> Iterator[int]:
 
 def compute(
     runs: Sequence[Run], name: EngineName, device: str, overdue: bool
-) -> Iterator[list[Result]]:
-    """Yield results in pieces. Each restarts the time limit, so a slow optimizer is not cut off."""
+) -> Iterator[list[Result] | Read]:
+    """Yield results in pieces, each of which restarts the time limit, and then what was read."""
     _load(runs[0])
     for piece in [[run] for run in runs] if overdue or name == "eager" else [runs]:
         yield engine.compute(piece, name, device)
+    yield _read(runs[0])
+
+
+def repeat(
+    runs: Sequence[Run], stored: np.ndarray, name: EngineName, device: str, overdue: bool
+) -> Iterator[bool | Read]:
+    """Yield whether each run still gives its stored history, and then what was read."""
+
+    def history_of(run: Run) -> np.ndarray:
+        try:
+            return engine.compute([run], name, device)[0].history
+        except engine.Refuted:  # Stored runs that no audit saw may be those of a wrong graph.
+            return engine.compute([run], "eager", device)[0].history
+
+    _load(runs[0])
+    for run, history in zip(runs, stored, strict=True):
+        yield repeating.repeats(run, history, history_of)
+    yield _read(runs[0])
+
+
+def why_other(task: TaskRecord, device: str, overdue: bool) -> Iterator[str]:
+    """Yield how a task differs in this process, or an empty string."""
+    try:
+        check_same(task)
+        yield ""
+    except TaskError as error:
+        yield str(error)
 
 
 def messages(runs: Sequence[Run], device: str, overdue: bool) -> Iterator[str]:
@@ -71,5 +96,10 @@ def messages(runs: Sequence[Run], device: str, overdue: bool) -> Iterator[str]:
 
 def _load(run: Run) -> None:
     """Import before the run, so that a missing library is not recorded as a failed run."""
+    check_same(run.task)
     for code in codes(run):
         source.load(code)
+
+
+def _read(run: Run) -> Read:
+    return source.inputs_of(run.entry.code), source.inputs_of(run.task.code)

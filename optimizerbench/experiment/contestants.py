@@ -14,6 +14,7 @@ from optimizerbench.field.space import Space, default_rules, is_value, space_of
 from optimizerbench.records import Convention, Entry, Run, Setting, as_setting
 from optimizerbench.suite import Listing, Suite
 from optimizerbench.task import get_task
+from optimizerbench.task.validation import check_name
 
 _CONSTRUCTING_SECONDS = 30.0
 
@@ -53,6 +54,8 @@ def _expanded(listings: Iterable[Listing]) -> Iterator[tuple[Listing, bool]]:
 
 
 def _contestant(listing: Listing, suite: Suite, worker: Worker) -> Contestant:
+    if listing.name is not None:
+        check_name("an optimizer", listing.name)
     isolate = functools.partial(_isolated, worker)
     known = field.get_entry(listing.optimizer, suite.base, listing.fixed, listing.space, isolate)
     field.check_keywords(known, [*listing.fixed, *listing.space])

@@ -10,7 +10,8 @@ from typing import Any
 
 from optimizerbench.engine import check_engine, estimated_seconds, resolve_device
 from optimizerbench.errors import HarnessError, InputError, unknown
-from optimizerbench.experiment import needs, pools
+from optimizerbench.experiment import members, needs, pools, samples
+from optimizerbench.experiment.editions import Editions, as_released
 from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
 from optimizerbench.experiment.ledger import Ledger
 from optimizerbench.experiment.plan import Cell, changes, manifest_of, plan
@@ -68,7 +69,6 @@ class Experiment:
             raise unknown("device for a cluster:", device, _CLUSTER_DEVICES)
         self._planned, self._store, self._only = cells, Store(out), only
         self._asked, self._engine, self._cluster = device, engine, cluster
-        self.skipped = [cell for cell in cells if cell.skipped]
         self.stopped: dict[tuple[str, str], str] = {}
         """After `run`: why an optimizer was stopped, by task and name."""
         self._look()
@@ -97,6 +97,7 @@ class Experiment:
             self._look()  # Another command may have run since the first look.
             needs.check_disk(self.cells, self._store.folder, self.outstanding)
             with self._pool(jobs, memory) as pool:
+                pools.check_tasks(self.cells, None if self._cluster else pool)
                 self._sweep(pool, Terms(self._engine, self.device, timeout))
             results = Results(self._store.folder)
             self._store.write_ranking(results.ranking())
@@ -114,8 +115,8 @@ class Experiment:
         self.device = device if self._cluster else resolve_device(device)
         if held and held != self._kind:
             raise self._mixed(f"runs from the device {held}", self._kind)
-        manifest = self._manifest()
-        self.cells = [self._resumed(cell, manifest) for cell in self._planned if not cell.skipped]
+        self._editions = Editions(self._earlier, self._released_keys())
+        self._key_cells()
         for cell in self.cells if self._engine != "auto" else ():
             with contextlib.suppress(Damaged):
                 stored = self._store.runs(cell.key).choice()
@@ -123,18 +124,31 @@ class Experiment:
                     runs = f"{stored.engine} runs of {cell.entry.name} on {cell.task.name}"
                     raise self._mixed(runs, self._engine)
 
+    def _released_keys(self) -> set[str]:
+        """Return the digests by which format 1 has stored runs of the user's code."""
+        own = [c for c in self._planned if c.entry.code.released or c.task.code.released]
+        stored = [cell for cell in map(as_released, own) if self._store.runs(cell.key).files()]
+        return {code.digest for cell in stored for code in (cell.entry.code, cell.task.code)}
+
+    def _key_cells(self) -> None:
+        self._keyed = [self._editions.keyed_cell(cell) for cell in self._planned]
+        self.skipped = [cell for cell in self._keyed if cell.skipped]
+        manifest = self._manifest()
+        self.cells = [self._resumed(cell, manifest) for cell in self._keyed if not cell.skipped]
+
     @property
     def _kind(self) -> str:
         return self.device.partition(":")[0]
 
     def _manifest(self) -> Manifest:
-        return manifest_of(self._planned, self._kind, None if self._only else self._earlier)
+        return manifest_of(self._keyed, self._kind, None if self._only else self._earlier)
 
     def _resumed(self, cell: Cell, manifest: Manifest) -> Cell:
         with contextlib.suppress(Damaged):
             record = self._store.cell(manifest, cell.task.name, cell.entry.name)
-            if record and not cell.searches:
-                return dataclasses.replace(cell, searches=record.searches)
+            if record:
+                searches = cell.searches or record.searches
+                return dataclasses.replace(cell, searches=searches, runs=record.runs)
         return cell
 
     def _mixed(self, held: str, asked: str) -> InputError:
@@ -179,14 +193,39 @@ class Experiment:
         def job(kind: type[CellJob], cell: Cell) -> CellJob:
             return kind(cell, self._store.runs(cell.key), terms, ledger)
 
+        taken = samples.sampled(self._store, self._to_sample(), self._editions, pool, terms.timeout)
+        renewed = samples.refute(taken, self.cells, self._editions)
+        self._key_cells()
         manifest = self._manifest()
-        for change in changes(self._earlier, manifest) if self._earlier else ():
+        for change in changes(self._earlier, manifest, but=renewed) if self._earlier else ():
             _log.warning(change)
-        with contextlib.closing(Ledger(self._store, manifest, self.cells)) as ledger:
+        ledger = Ledger(self._store, manifest, self.cells, self._editions)
+        with contextlib.closing(ledger):
             self.stopped = ledger.stopped
             if self._engine == "compiled":
                 Scheduler([functools.partial(job, CompileCheck, c) for c in self.cells], pool).run()
-            self._store.write_manifest(manifest)
+            ledger.write_manifest()
             for cell in self.skipped:
                 ledger.skip(cell)
-            Scheduler([functools.partial(job, CellJob, c) for c in self.cells], pool).run()
+            faults = {sample.cell.key: sample.fault for sample in taken if sample.fault}
+            for cell in self.cells:
+                if cell.key in faults:
+                    ledger.stop(cell, faults[cell.key])
+            going = [cell for cell in self.cells if cell.key not in faults]
+            Scheduler([functools.partial(job, CellJob, c) for c in going], pool).run()
+
+    def _to_sample(self) -> list[Cell]:
+        """Optimizers of earlier commands stay in the ranking, so a task may be tried with them."""
+        tasks = list({cell.task: None for cell in self.cells if not cell.task.code.shipped})
+        named = {cell.entry.name for cell in self.cells}
+        manifest = self._manifest().model_copy(update={"editions": self._editions.all})
+        earlier = members.cells_of(
+            manifest,
+            self._planned[0].suite,
+            tasks,
+            [name for name in manifest.optimizers if name not in named],
+            functools.partial(self._store.cell, manifest),
+        )
+        keyed = map(self._editions.keyed_cell, earlier)
+        spare = (cell for cell in keyed if not members.is_outdated(cell, manifest))
+        return samples.worth_sampling(self._store, self.cells, tasks, spare)

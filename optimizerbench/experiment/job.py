@@ -13,7 +13,6 @@ from optimizerbench.experiment.plan import Cell
 from optimizerbench.experiment.scheduler import Unit
 from optimizerbench.experiment.sweep import sweep
 from optimizerbench.experiment.workers import Call, Fault
-from optimizerbench.records import Result
 from optimizerbench.results.store import Choice, Pair, Runs
 
 _Rounds = Generator[list[Unit], None, Any]
@@ -86,7 +85,9 @@ class CellJob:
         return [self._unit(p, choice) for p in units.split(pairs, sample, each, block, self._least)]
 
     def _unit(self, pairs: Sequence[Pair], choice: Choice) -> Unit:
-        def keep(pieces: list[list[Result]]) -> None:
+        def keep(answer: list[Any]) -> None:
+            *pieces, read = answer
+            self._ledger.note(self._cell, read)
             self._runs.add(pairs, [result for piece in pieces for result in piece], choice)
             self._ledger.progress(self._cell, computed=len(pairs))
 

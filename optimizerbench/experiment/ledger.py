@@ -8,6 +8,8 @@ from tqdm import tqdm
 
 from optimizerbench.engine import estimated_seconds
 from optimizerbench.errors import HarnessError
+from optimizerbench.experiment.calls import Read
+from optimizerbench.experiment.editions import Editions
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.experiment.workers.calls import Fault, MachineFault
 from optimizerbench.results import evaluation_runs
@@ -18,9 +20,11 @@ _log = logging.getLogger("optimizerbench")
 
 
 class Ledger:
-    def __init__(self, store: Store, manifest: Manifest, cells: Sequence[Cell]) -> None:
+    def __init__(
+        self, store: Store, manifest: Manifest, cells: Sequence[Cell], editions: Editions
+    ) -> None:
         self.stopped: dict[tuple[str, str], str] = {}
-        self._store, self._manifest = store, manifest
+        self._store, self._manifest, self._editions = store, manifest, editions
         self._weights = {
             cell: round(1e6 * estimated_seconds(cell.sample, "compiled")) for cell in cells
         }
@@ -37,6 +41,16 @@ class Ledger:
         self._bar.total -= found * self._weights[cell]
         self._bar.set_postfix_str(f"{cell.entry.name} on {cell.task.name}", refresh=False)
         self._bar.update(computed * self._weights[cell])
+
+    def note(self, cell: Cell, read: Read) -> None:
+        """Store what some runs have read, before the runs themselves. It may raise a `Fault`."""
+        for code, inputs in zip((cell.entry.code, cell.task.code), read, strict=True):
+            if self._editions.note(code, inputs):
+                self.write_manifest()
+
+    def write_manifest(self) -> None:
+        editions = {"editions": self._editions.all}
+        self._store.write_manifest(self._manifest.model_copy(update=editions))
 
     def skip(self, cell: Cell) -> None:
         self._write(_record(cell, skipped=cell.skipped))

@@ -5,11 +5,11 @@ import dataclasses
 import importlib.metadata
 import platform
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from optimizerbench import field, resources
+from optimizerbench import field
 from optimizerbench.errors import InputError
 from optimizerbench.experiment.contestants import contestants_of
 from optimizerbench.experiment.search import settings_offered
@@ -25,8 +25,9 @@ from optimizerbench.records import (
     digest,
 )
 from optimizerbench.results.store import Described, Manifest, Search
-from optimizerbench.suite import PROTOCOL_KEYS, Suite
+from optimizerbench.suite import STORED, Suite
 from optimizerbench.task import distinct, get_task
+from optimizerbench.usercode import source
 
 LIBRARIES = ("optimizerbench", "torch", "pytorch-optimizer", "numpy", "optuna")
 MAX_SETTINGS = 10_000
@@ -43,6 +44,8 @@ class Cell:
     space: Space
     searches: Sequence[Search] = ()
     """The first repeats' outcomes, where they are known already. Those are not tuned again."""
+    runs: str = ""
+    """The key of its stored runs, where a record gives it. After a merge it may be another's."""
 
     def __post_init__(self) -> None:
         if self.offered > MAX_SETTINGS:
@@ -63,7 +66,7 @@ class Cell:
     @property
     def key(self) -> str:
         """Names its stored runs: a digest of all their inputs but the setting and the seed."""
-        return self.sample.cell_key
+        return self.runs or self.sample.cell_key
 
     @property
     def skipped(self) -> str:
@@ -82,8 +85,12 @@ class Cell:
 
 def plan(suite: Suite) -> list[Cell]:
     """Return a cell for each of a suite's tasks and optimizers."""
+    source.forget()
     with contextlib.redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
-        tasks = distinct(get_task(n, suite.box, suite.offset, suite.base) for n in suite.tasks)
+        tasks = distinct(
+            get_task(name, suite.box, suite.offset, suite.base, dtype=suite.dtype)
+            for name in suite.tasks
+        )
         contestants = contestants_of(suite)
     return [Cell(suite, task, c.entry, c.space) for task in tasks for c in contestants]
 
@@ -100,26 +107,38 @@ def manifest_of(cells: Sequence[Cell], device: str, earlier: Manifest | None) ->
         protocol=digest(PROTOCOL_VERSION, suite.protocol),
         device=device,
         versions={"python": platform.python_version(), **versions},
-        tasks=(earlier.tasks if earlier else {}) | {n: _task(t) for n, t in tasks.items()},
+        tasks=_with_earlier({name: _task(task) for name, task in tasks.items()}, earlier),
         optimizers=(earlier.optimizers if earlier else {})
         | {name: _optimizer(cell.entry, cell.space) for name, cell in optimizers.items()},
     )
 
 
-def changes(earlier: Manifest, manifest: Manifest) -> Iterator[str]:
+def changes(earlier: Manifest, manifest: Manifest, but: Container[str] = ()) -> Iterator[str]:
     """Yield a notice for each way in which a command takes stored runs out of the ranking."""
     kept = "the earlier runs stay on disk, and count again if you go back"
     if earlier.protocol != manifest.protocol:
-        keys = [
-            k for k in PROTOCOL_KEYS if digest(earlier.suite.get(k)) != digest(manifest.suite[k])
-        ]
+        before, now = (Suite.model_validate(m.suite, context=STORED) for m in (earlier, manifest))
+        keys = now.protocol_changes(before)
         yield f"the folder was last run with other {', '.join(keys) or 'rules'}; {kept}"
     elif (seeds := manifest.suite["seeds"]) < earlier.suite["seeds"]:
         yield f"the ranking now uses {seeds:,} of {earlier.suite['seeds']:,} seeds; {kept}"
     named = (earlier.tasks, manifest.tasks), (earlier.optimizers, manifest.optimizers)
     edited = [n for old, new in named for n in new if n in old and old[n].id != new[n].id]
-    if edited:
-        yield f"the code or the settings of {', '.join(edited)} have changed; {kept}"
+    files = {task.details.get("file") for task in manifest.tasks.values()} - {None}
+    left = earlier.tasks.keys() - manifest.tasks.keys()
+    edited += sorted(name for name in left if earlier.tasks[name].details.get("file") in files)
+    if names := [name for name in edited if name not in but]:
+        yield f"the code, inputs or settings of {', '.join(names)} have changed; {kept}"
+
+
+def _with_earlier(tasks: dict[str, Described], earlier: Manifest | None) -> dict[str, Described]:
+    """Add the earlier tasks, but not the other dimensions of a file that has changed."""
+    keys = {task.details["file"]: task.code for task in tasks.values() if "file" in task.details}
+    return {
+        name: task
+        for name, task in (earlier.tasks if earlier else {}).items()
+        if name in tasks or keys.get(task.details.get("file"), task.code) == task.code
+    } | tasks
 
 
 def _task(task: TaskRecord) -> Described:
@@ -144,7 +163,7 @@ def _shown(value: Any) -> Any:
 
 def _described(identity: str, code: Code, details: dict[str, Any]) -> Described:
     file, _ = code.modules.get(code.origin.partition(":")[0], ("", ""))
-    if file and not file.startswith(str(resources.shipped("tasks"))):
+    if file and not code.shipped:
         details = details | {"file": file}  # so that `compare` finds a user's code again
     return Described(
         id=identity, code=code.digest, origin=code.origin, version=code.version, details=details

@@ -8,10 +8,10 @@ import psutil
 import torch
 from joblib import cpu_count
 
-from optimizerbench.errors import InputError
-from optimizerbench.experiment import calls, needs
+from optimizerbench.errors import InputError, TaskError
+from optimizerbench.experiment import calls, needs, units
 from optimizerbench.experiment.plan import LIBRARIES, Cell
-from optimizerbench.experiment.workers import Call, Here, Pool, local_pool, memory_share
+from optimizerbench.experiment.workers import Call, Fault, Here, Pool, local_pool, memory_share
 
 _COUNTING_SECONDS = 300.0
 _PREPARING_SECONDS = 600.0
@@ -28,6 +28,21 @@ def local(
     need = max(map(needs.worker_memory, cells), default=1.0)
     devices = _devices(device, jobs or (1 if tiny else None), need)
     return local_pool(devices, memory or max(memory_share(len(devices)), 2 * need), calls.PRELOAD)
+
+
+def check_tasks(cells: Sequence[Cell], pool: Pool | None) -> None:
+    """Refuse a user's task that is another one in a second process of this machine."""
+    limits = {c.task: units.run_limit(c.sample) for c in cells if not c.task.code.shipped}
+    with contextlib.ExitStack() as stack:
+        if limits and not (pool and pool.workers):
+            pool = stack.enter_context(local_pool(["cpu"], memory_share(1), calls.PRELOAD))
+        for task, seconds in limits.items():
+            assert pool
+            # Any other fault is met again by the sweep, which stops the task's cells alone.
+            with contextlib.suppress(Fault):
+                call = Call(functools.partial(calls.why_other, task), seconds)
+                if why := pool.submit(call).result()[0]:
+                    raise TaskError(why)
 
 
 @contextlib.contextmanager

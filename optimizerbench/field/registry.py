@@ -14,6 +14,7 @@ from optimizerbench.field.catalogue import fields, inherited, known
 from optimizerbench.field.space import space_of
 from optimizerbench.records import Code, Convention, Entry, SameAs, TaskRecord, as_setting
 from optimizerbench.task.instance import shapes
+from optimizerbench.task.validation import check_name
 from optimizerbench.usercode import source
 
 STEP_SIZES = ("lr", "learning_rate", "step_size")
@@ -57,7 +58,7 @@ def _known_entry(typed: str) -> Entry:
 
 def _named_code(optimizer: Any, base: Path) -> tuple[str, Code]:
     if isinstance(optimizer, str):
-        code = source.with_libraries(source.describe(optimizer.strip(), base))
+        code = source.describe(optimizer.strip(), base)
         return optimizer.strip().rpartition(":")[2], code
     if not callable(optimizer):
         raise InputError(f"give an optimizer's class or its name, not a {type(optimizer).__name__}")
@@ -67,6 +68,7 @@ def _named_code(optimizer: Any, base: Path) -> tuple[str, Code]:
 
 def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
     """Return an entry without its convention, and that of the known optimizer it derives from."""
+    check_name("an optimizer", name)
     make = source.load(code)
     if not _may_be_optimizer(make):
         raise InputError(

@@ -22,7 +22,7 @@ def noise_seed(base: int, group: int, draw: int) -> int:
     return (base % _SEEDS + _GROUP_STRIDE * group + _DRAW_STRIDE * (draw + 1)) % _SEEDS
 
 
-class Noise:
+class Perturbation:
     """One perturbation, handed out a tensor at a time so that it is never held whole."""
 
     def __init__(self, seed: int, scale: float) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from optimizerbench.optim.checks import check
-from optimizerbench.optim.noise import Noise, base_seed, noise_seed
+from optimizerbench.optim.noise import Perturbation, base_seed, noise_seed
 
 Group = dict[str, Any]
 
@@ -231,14 +231,14 @@ class PerturbedOptimizer(torch.optim.Optimizer):
         current = self._current(group)
         return ((p, self._edited(p) - current(p)) for p in self._perturbed(group))
 
-    def _noise(self, group: Group, evaluation: int) -> Noise:
+    def _noise(self, group: Group, evaluation: int) -> Perturbation:
         """Return the Δ of the group's n-th evaluation."""
         draw, scale = evaluation, group["applied_sigma"]
         if group["antithetic"] and evaluation % 2 == 1:
             draw, scale = evaluation - 1, -scale
-        return Noise(noise_seed(group["seed"], group["stream"], draw), scale)
+        return Perturbation(noise_seed(group["seed"], group["stream"], draw), scale)
 
-    def _replay(self, group: Group, ranks: Sequence[float]) -> list[tuple[Noise, float]]:
+    def _replay(self, group: Group, ranks: Sequence[float]) -> list[tuple[Perturbation, float]]:
         """Return mean(rank · Δ) over the update just ended, as terms; a ± pair makes one term."""
         k = len(ranks)
         first = group["evaluations"] - k

@@ -1,9 +1,10 @@
 """One seed of one task: its start, its offset and its loss."""
 
+import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optimizerbench.errors import TaskError
+from optimizerbench.errors import InputError, TaskError
 from optimizerbench.records import TaskRecord, digest
 from optimizerbench.task.noise import Noise, fold
 from optimizerbench.usercode import source
@@ -65,6 +66,7 @@ class Instance:
 
 def instance(task: TaskRecord, seed: int, dtype: str = "float32", device: str = "cpu") -> Instance:
     """Draw an instance. The draw is made on the CPU in float64, so all runs of a seed share it."""
+    check_box(task, dtype)
     module = source.load(task.code)
     rng = np.random.default_rng(seed)
     offset = rng.normal(0.0, _OFFSET_DEVIATION[task.offset], _offset_shape(task))
@@ -78,18 +80,50 @@ def instance(task: TaskRecord, seed: int, dtype: str = "float32", device: str = 
         key=torch.tensor(key, device=device),
         box=task.box,
         shapes=shapes(task),
-        function=module.loss,
-        data=_data(task, dtype, device),
+        function=source.watched(task.code, module.loss),
+        data=placed_data(task, dtype, device),
         noisy="noise" in inspect.signature(module.loss).parameters,
     )
 
 
+@functools.lru_cache(maxsize=64)
+def holds_box(box: tuple[float, float], dtype: str) -> bool:
+    """Tell whether a dtype has the box's bounds and its width, and can tell the bounds apart."""
+    low, high = torch.tensor(box, dtype=getattr(torch, dtype))
+    return bool(0 < high - low < math.inf)
+
+
+def check_box(task: TaskRecord, dtype: str) -> None:
+    if not holds_box(task.box, dtype):
+        hint = '; use dtype = "float64"' if holds_box(task.box, "float64") else ""
+        raise InputError(
+            f"the box {list(task.box)} of {task.name} is too large or too narrow for {dtype}{hint}"
+        )
+
+
 def shapes(task: TaskRecord) -> tuple[tuple[int, ...], ...]:
     """Return the shapes of a task's parameters: one vector, unless its file says otherwise."""
-    module = source.load(task.code)
-    return (
-        tuple(map(tuple, module.shapes(task.dim))) if hasattr(module, "shapes") else ((task.dim,),)
-    )
+    found = getattr(source.load(task.code), "shapes", lambda dim: [(dim,)])
+    return tuple(map(tuple, source.watched(task.code, found)(task.dim)))
+
+
+def data_of(task: TaskRecord) -> Mapping[str, Tensor]:
+    """Return the tensors of the task's `data` as it gave them. It is called once."""
+    if not (make := getattr(source.load(task.code), "data", None)):
+        return {}
+    with one_thread(), source.running(task.code):
+        return source.once(task.code, make, task.dim)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """A sum rounds otherwise when it is split between threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _offset_shape(task: TaskRecord) -> tuple[int, ...]:
@@ -97,10 +131,8 @@ def _offset_shape(task: TaskRecord) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=8)
-def _data(task: TaskRecord, dtype: str, device: str) -> dict[str, Tensor]:
-    module = source.load(task.code)
-    tensors = module.data(task.dim) if hasattr(module, "data") else {}
+def placed_data(task: TaskRecord, dtype: str, device: str) -> dict[str, Tensor]:
     return {
         name: tensor.to(device, getattr(torch, dtype) if tensor.is_floating_point() else None)
-        for name, tensor in tensors.items()
+        for name, tensor in data_of(task).items()
     }

@@ -7,11 +7,15 @@ from pathlib import Path
 
 from optimizerbench import records, resources
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.task.instance import Instance, instance
-from optimizerbench.task.validation import check_loss, check_shapes, checked_box
+from optimizerbench.task import identity
+from optimizerbench.task.instance import Instance, check_box, holds_box, instance
+from optimizerbench.task.validation import check_loss, check_name, check_shapes, checked_box
 from optimizerbench.usercode import source
 
 MAX_DIM = 100_000_000
+FILE_NAMES = ("loss", "shapes", "data", "DIM", "BOX", "SHIFTED")
+"""All that is read from a task's file. Its key covers these, and what they lead to."""
+_LARGEST_TRIED = 100  # dimensions of a shipped task in its usual box; it is sound in any more
 _NAME = re.compile(r"(?P<function>.+?)(?:-(?P<count>\d+)(?P<unit>[kKmM]?))?")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6}
 
@@ -23,8 +27,7 @@ class Task(records.TaskRecord):
     @property
     def file(self) -> str:
         """The user's file that defines it, or an empty string if it is shipped."""
-        path = Path(self.code.modules[self.code.origin][0])
-        return "" if path in functions().values() else str(path)
+        return "" if self.code.shipped else self.code.modules[self.code.origin][0]
 
     def instance(self, seed: int = 0, dtype: str = "float32", device: str = "cpu") -> Instance:
         return instance(self, seed, dtype, device)
@@ -44,13 +47,17 @@ def get_task(
     *,
     default_dim: int | None = None,
     default_box: tuple[float, float] = records.TaskRecord.box,
+    dtype: str | None = None,
 ) -> Task:
     """Return the task named `FUNCTION-DIM` or `FILE.py-DIM`, with paths starting at `base`.
 
     A dimension or `box` that is left out is the file's `DIM` or `BOX`, and else the default.
+    The task is tried out in `dtype`: by default float32, unless the box needs float64.
     """
     parts = _parts(name)
-    function, code = _function(parts["function"], base)
+    function, path = _function(parts["function"])
+    # Each dimension has a copy of the file, so that `data` is the first thing to run after it.
+    code = source.describe(path, base, FILE_NAMES, use=_dim(parts))
     module = source.load(code)
     if not callable(getattr(module, "loss", None)):
         raise InputError(f"{module.__file__} defines no function named `loss`")
@@ -62,11 +69,18 @@ def get_task(
             f"the dimension of task {name!r} must be a whole number from 1 to {MAX_DIM:,}"
         )
     box = checked_box(box or getattr(module, "BOX", default_box), module.__file__)
-    task = Task(function, dim, code, box, offset)
+    if dtype is None:
+        dtype = "float32" if holds_box(box, "float32") else "float64"
+    return source.once(code, _examined, Task(function, dim, code, box, offset), dtype)
+
+
+def _examined(task: Task, dtype: str) -> Task:
+    check_box(task, dtype)
     check_shapes(task)
-    if task.file:
-        check_loss(task)
-    return task
+    usual = task.code.shipped and task.box == records.TaskRecord.box
+    if not usual or task.dim <= _LARGEST_TRIED:
+        check_loss(task, dtype)
+    return task if task.code.shipped else identity.identified(task, dtype)
 
 
 def at_dim(name: str, dim: int | None) -> str:
@@ -81,7 +95,7 @@ def distinct(tasks: Iterable[Task]) -> list[Task]:
     """Keep each task once, and refuse two that share a name."""
     named: dict[str, Task] = {}
     for task in tasks:
-        if named.setdefault(task.name, task) != task:
+        if records.digest(named.setdefault(task.name, task)) != records.digest(task):
             raise InputError(f"two tasks are named {task.name!r}; rename one of their files")
     return list(named.values())
 
@@ -97,11 +111,12 @@ def _dim(parts: re.Match[str]) -> int | None:
     return int(parts["count"]) * _UNITS[parts["unit"].lower()] if parts["count"] else None
 
 
-def _function(name: str, base: Path) -> tuple[str, records.Code]:
+def _function(name: str) -> tuple[str, str]:
+    """Return a function's name and its file."""
     if name.endswith(".py"):
-        # Any release of torch computes the same loss, so a stored field outlives an upgrade.
-        return Path(name).stem, source.with_libraries(source.describe(name, base), but=["torch"])
+        check_name("a task", function := Path(name).name.removesuffix(".py"))
+        return function, name
     shipped = functions()
     if name.lower() not in shipped:
         raise unknown("function", name, shipped)
-    return name.lower(), source.describe(str(shipped[name.lower()]))
+    return name.lower(), str(shipped[name.lower()])

@@ -10,8 +10,14 @@ import torch
 
 from optimizerbench.errors import InputError
 from optimizerbench.records import TaskRecord
-from optimizerbench.task.instance import instance, shapes
+from optimizerbench.task.instance import Instance, instance, shapes
 from optimizerbench.usercode import source
+
+
+def check_name(kind: str, name: str) -> None:
+    """Refuse a name that could not be told in a table."""
+    if not name.strip() or not name.isprintable():
+        raise InputError(f"the name of {kind} must be visible text on one line, not {name!r}")
 
 
 def checked_box(box: Any, file: str) -> tuple[float, float]:
@@ -30,10 +36,10 @@ def check_shapes(task: TaskRecord) -> None:
         raise _fault(task, "shapes", f"gives {total:,} parameters, not {task.dim:,}")
 
 
-def check_loss(task: TaskRecord) -> None:
+def check_loss(task: TaskRecord, dtype: str) -> None:
     """Require a finite scalar with a finite gradient, the same each time, at seed 0's start."""
     with _calling(task, "data"):
-        problem = instance(task, 0)
+        problem = instance(task, 0, dtype)
     start = problem.start.requires_grad_()
     with _calling(task, "loss"), torch.enable_grad(), torch.random.fork_rng([]):
         loss, again = problem.loss(start), problem.loss(start)
@@ -41,7 +47,7 @@ def check_loss(task: TaskRecord) -> None:
         got = f"shape {list(loss.shape)}" if torch.is_tensor(loss) else f"a {type(loss).__name__}"
         raise _fault(task, "loss", f"must return a scalar tensor, not {got}")
     if not loss.isfinite():
-        raise _fault(task, "loss", f"is {loss.item()} at the start; BOX sets where that lies")
+        raise _fault(task, "loss", f"is {loss.item()} at the start; the box sets where that lies")
     if not loss.requires_grad:
         raise _fault(task, "loss", "has no gradient: autograd cannot follow it to the parameters")
     if loss != again:
@@ -50,6 +56,19 @@ def check_loss(task: TaskRecord) -> None:
         (gradient,) = torch.autograd.grad(loss, start)
     if not gradient.isfinite().all():
         raise _fault(task, "loss", "has a gradient that is not finite at the start")
+    if not gradient.any():
+        with _calling(task, "loss"), torch.no_grad():
+            flat = all(problem.loss(point) == loss for point in _other_points(problem))
+        if flat:
+            raise _fault(task, "loss", f"is constant: {loss.item():g} wherever it was tried")
+
+
+def _other_points(problem: Instance) -> Iterator[torch.Tensor]:
+    """Yield points all over the box, and ever closer to the offset, where a needle may lie."""
+    generator, (low, high) = torch.Generator().manual_seed(0), problem.box
+    for scale in [1.0] * 32 + [0.5**power for power in range(1, 17)] + [0.0]:
+        unit = torch.rand(problem.start.shape, generator=generator, dtype=problem.start.dtype)
+        yield problem.offset + scale * (low + (high - low) * unit)
 
 
 @contextlib.contextmanager

@@ -174,7 +174,7 @@ def _start(start: Any, bounds: Bounds, like: Tensor, seed: int) -> Tensor:
 def _task(
     name: str, dim: int | None, dtype: str, seed: int
 ) -> tuple[Callable[[Tensor], Any], int, Bounds]:
-    task = get_task(at_dim(name, dim), default_dim=_DIM)
+    task = get_task(at_dim(name, dim), default_dim=_DIM, dtype=dtype)
     problem = task.instance(seed, dtype)
     problem = dataclasses.replace(problem, offset=problem.offset.new_zeros(()))
     evaluations = itertools.count()
@@ -185,9 +185,11 @@ def _function(
     cost: str | Callable[[Any], Any], kinds: list[Callable[[Tensor], Any]]
 ) -> Callable[[Tensor], Any]:
     """Wrap a user's function. It gets a copy of the point, as the first kind of array it takes."""
-    function = source.load(source.describe(cost)) if isinstance(cost, str) else cost
+    code = source.describe(cost) if isinstance(cost, str) else None
+    function: Any = source.load(code) if code else cost
     if not callable(function):
         raise InputError(f"the cost must be a function, and {cost!r} is not")
+    function = source.watched(code, function) if code else function
 
     def evaluate(point: Tensor) -> Any:
         if len(kinds) == 1:

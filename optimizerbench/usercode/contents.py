@@ -31,10 +31,15 @@ _ABSENT = object()
 class Contents:
     """A walk from `root`. `is_users` tells from a module's name whether to enter it."""
 
-    def __init__(self, root: Any, is_users: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        root: Any,
+        is_users: Callable[[str], bool],
+        steps_of: Callable[[CodeType], tuple[Any, ...]] = lambda c: (c.co_code, c.co_consts),
+    ) -> None:
         self.modules: set[str] = set()
         """The user's modules that were entered."""
-        self._is_users = is_users
+        self._is_users, self._steps_of = is_users, steps_of
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, Any]] = {}
         self._undo: list[tuple[str, Callable[[], bool]]] = []
@@ -71,7 +76,7 @@ class Contents:
             self._walk_all(value)
         elif isinstance(value, CodeType):
             counts = value.co_argcount, value.co_kwonlyargcount, value.co_exceptiontable
-            self._walk((value.co_code, value.co_consts, value.co_names, value.co_varnames, counts))
+            self._walk((*self._steps_of(value), value.co_names, value.co_varnames, counts))
         elif id(value) in self._seen:
             self._note("again", self._seen[id(value)][0])
         else:
@@ -194,6 +199,14 @@ class Contents:
         elif len(parts) > 2 and isinstance(getattr(value, "__dict__", None), dict):
             self._keep(refill, vars(value), dict(vars(value)))
         self._walk_all(tuple(part) if isinstance(part, Iterator) else part for part in parts)
+
+
+def without_docstring(code: CodeType) -> tuple[Any, ...]:
+    """Return the instructions with the constants that they use, which a docstring is not among."""
+    return tuple(
+        (step.opname, code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.arg)
+        for step in dis.get_instructions(code)
+    )
 
 
 @functools.lru_cache(maxsize=1024)

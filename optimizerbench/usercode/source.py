@@ -4,128 +4,155 @@ A user's files are read once. That text is what is hashed, sent to workers and e
 edit in the middle of a sweep cannot put new results under an old key.
 """
 
-import ast
 import contextlib
 import dataclasses
 import functools
 import importlib
-import importlib.abc
 import importlib.machinery
-import importlib.metadata
-import importlib.util
 import inspect
-import os
-import site
 import sys
-import sysconfig
 import traceback
-from collections.abc import Container, Iterator, Mapping
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
+from optimizerbench import resources
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.records import Code, digest
-from optimizerbench.usercode.contents import Contents
+from optimizerbench.records import Code, digest, format1
+from optimizerbench.usercode import copies, imports, shipped, syntax
+from optimizerbench.usercode.contents import Contents, without_docstring
+from optimizerbench.usercode.libraries import PACKAGE, RESERVED, is_users, is_users_module, release
 
-SHIPPED_PACKAGES = ("torch", "pytorch_optimizer", "optimizerbench")
+SHIPPED_PACKAGES = ("torch", "pytorch_optimizer", PACKAGE)
 """Those whose optimizers come with the benchmark."""
-_PACKAGE = "optimizerbench"
-_LIBRARIES = {*sys.stdlib_module_names, "torch"}
-"""Some of their modules have no file."""
-_loaded: dict[str, Any] = {}
+FILE_PREFIX = "_user_"
+"""Starts the private module name of a file, so that it may be called `torch.py` or `my opt.py`."""
+_described: dict[Hashable, Code] = {}
 
 
-def describe(target: str, base: Path = Path()) -> Code:
-    """Return the record of `FILE.py`, `FILE.py:NAME` or `MODULE:NAME`; paths start at `base`."""
+def describe(
+    target: str, base: Path = Path(), names: Sequence[str] = (), use: Hashable = None
+) -> Code:
+    """Return the record of `FILE.py`, `FILE.py:NAME` or `MODULE:NAME`; paths start at `base`.
+
+    Without a NAME, the key covers what `names` need. Each `use` has a copy of its own.
+    """
     where, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if where.endswith(".py"):
-        return _describe_file((base / Path(where).expanduser()).resolve(), name)
-    top = where.partition(".")[0]
-    search = [str(base.resolve()), *sys.path]
-    spec = importlib.machinery.PathFinder.find_spec(top, search) if top else None
-    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    if spec and place and is_users(place) and top not in (_PACKAGE, "torch"):
-        root = Path(place).parents[bool(spec.origin and spec.submodule_search_locations)]
-        return _describe_users(where, name, _users_modules(where, [str(root)], {}))
-    value = load(Code(target, target))
-    package = ".".join(where.split(".")[: 2 if top in ("torch", _PACKAGE) else 1])
-    version = _version(top)
-    own_name = getattr(value, "__qualname__", name)
-    return Code(digest(_package_digest(package), version, own_name), target, version)
-
-
-def with_libraries(code: Code, but: Container[str] = ()) -> Code:
-    """Make a user's record depend on the releases of the libraries that its files import, too."""
-    imported = {name for key, file in code.modules.items() for name in _imports(key, *file)}
-    tops = {name.partition(".")[0] for name in imported} - {*code.modules, *sys.stdlib_module_names}
-    releases = [release for top in sorted(tops) if top not in but and (release := _version(top))]
-    if any(name.startswith(f"{_PACKAGE}.optim") for name in imported):
-        releases.append(_package_digest(f"{_PACKAGE}.optim"))
-    return dataclasses.replace(code, digest=digest(code.digest, releases)) if releases else code
+        path = (base / Path(where).expanduser()).resolve()
+        file = imports.read(path)
+        module = f"{FILE_PREFIX}{digest(file[1])}"
+        folder, given, place = path.parent, {module: file}, str(path)
+    elif _is_users_package(where.partition(".")[0], base):
+        module, folder, given, place = where, base.resolve(), {}, where
+    else:
+        return _describe_installed(where, name)
+    is_shipped = folder == resources.shipped("tasks") and not name
+    origin = f"{module}:{name}".rstrip(":")
+    draft = afresh(Code("", origin, modules=given, folder=str(folder), shipped=is_shipped))
+    identity = place, name, folder, *names, use, *sys.path
+    return _remembered(identity, functools.partial(_executed, draft, names))
 
 
 def describe_live(value: Any) -> Code:
     """Return the record of a class or function that is in memory, as one in a notebook is."""
     module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
-    if not _is_users_module(module) and getattr(sys.modules[module], name, None) is value:
+    if not is_users_module(module) and getattr(sys.modules[module], name, None) is value:
         return describe(f"{module}:{name}")
-    contents = Contents(value, _is_users_module)
+    contents = Contents(value, is_users_module, without_docstring)
     # A worker that imported these would run what is on disk now, which may have been edited.
     for entered in contents.modules & sys.modules.keys():
         cloudpickle.register_pickle_by_value(sys.modules[entered])
-    return Code(contents.digest, f"{module}:{name}", live=value)
+    key, released = contents.digest, Contents(value, is_users_module).digest
+    code = Code(
+        key, f"{module}:{name}", live=value, shipped=False, fingerprint=key, released=released
+    )
+    copy = _remembered((key, *sys.path), lambda: afresh(code)).copy
+    return dataclasses.replace(code, copy=copy)
 
 
-def contents_of(code: Code) -> Contents:
-    """Walk what a user's code can reach. That of an installed optimizer ends at its package."""
-    top = code.origin.replace(":", ".").partition(".")[0]
-    if top in SHIPPED_PACKAGES and code.live is None:
-        return Contents(None, _is_users_module)
-
-    def enters(module: str) -> bool:
-        return _is_users_module(module) or (code.live is None and module.partition(".")[0] == top)
-
-    return Contents(load(code), enters)
+def afresh(code: Code) -> Code:
+    """Return a record of the same text, which is executed anew when it is loaded."""
+    return dataclasses.replace(code, copy=uuid.uuid4().hex)
 
 
-@contextlib.contextmanager
-def undoing(code: Code) -> Iterator[None]:
-    """Undo what a user's code writes to its classes, modules and closures meanwhile."""
-    before = contents_of(code)
-    try:
-        yield
-    finally:
-        before.restore()
+def forget() -> None:
+    """Have a user's code executed anew when it is next described, whatever it was seen to read."""
+    for identity, code in list(_described.items()):
+        if not code.shipped:
+            copies.drop(_described.pop(identity))
 
 
 def load(code: Code) -> Any:
     """Return the object that a record stands for."""
     if code.live is not None:
         return code.live
-    if code.digest not in _loaded:
-        module_name, _, name = code.origin.partition(":")
-        module = _import(module_name, code.modules)
-        if name and not hasattr(module, name):
-            raise unknown(f"name in {module.__file__}:", name, _public(module))
-        _loaded[code.digest] = getattr(module, name) if name else module
-    return _loaded[code.digest]
+    name, _, attribute = code.origin.partition(":")
+    copy = copies.of(code) if code.copy else None
+    try:
+        module = copy.once(copy.module, name) if copy else importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        shown = code.modules[name][0] if name in code.modules else repr(name)
+        raise InputError(f"cannot import {shown}: {explain(error)}") from error
+    if attribute and not hasattr(module, attribute):
+        raise unknown(f"name in {module.__file__}:", attribute, _public(module))
+    return getattr(module, attribute) if attribute else module
 
 
-def is_users(path: str) -> bool:
-    """Tell a user's own file from an installed library's or the harness's."""
-    return not path.startswith((*_library_folders(), "<frozen", "<string"))
+def running(code: Code) -> contextlib.AbstractContextManager[None]:
+    """Call a user's code inside this, so that it finds its modules and its inputs are seen."""
+    return copies.of(code).running() if code.copy else contextlib.nullcontext()
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    """Return the usual folders, and any on the path that pip has installed packages into."""
-    on_path = [Path(entry).absolute() for entry in sys.path]
-    filled = [path for path in on_path if path != Path.cwd() and any(path.glob("*.dist-info"))]
-    usual = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
-    return tuple(f"{folder}{os.sep}" for folder in (*usual, *filled, Path(__file__).parents[1]))
+def watched(code: Code, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function of a user's that is `running` whenever it is called."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with running(code):
+            return function(*arguments, **keywords)
+
+    return function if code.shipped else call
+
+
+def once(code: Code, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function once for as long as this copy of the code is in use."""
+    return copies.of(code).once(function, *arguments)
+
+
+def inputs_of(code: Code) -> dict[str, str]:
+    """Return all that the code has read in this process, but for the modules in its record."""
+    if code.shipped or not code.copy:
+        return {}
+    inputs = copies.of(code).inputs
+    own = {inputs.file(path) for path, _ in code.modules.values()}
+    return {name: found for name, found in inputs.report().items() if name not in own}
+
+
+def contents_of(code: Code) -> Contents:
+    """Walk what a user's code can reach. That of an installed optimizer ends at its package."""
+    top = code.origin.replace(":", ".").partition(".")[0]
+    if top in SHIPPED_PACKAGES and code.live is None:
+        return Contents(None, is_users_module)
+
+    def enters(module: str) -> bool:
+        return is_users_module(module) or (code.live is None and module.partition(".")[0] == top)
+
+    return Contents(load(code), enters)
+
+
+@contextlib.contextmanager
+def undoing(code: Code) -> Iterator[None]:
+    """Let code run, and undo what it writes to its classes, modules and closures meanwhile."""
+    before = contents_of(code)
+    try:
+        with running(code):
+            yield
+    finally:
+        before.restore()
 
 
 def explain(error: BaseException) -> str:
@@ -148,130 +175,84 @@ def defined_at(value: Any) -> str:
         return ""
 
 
-def _is_users_module(name: str) -> bool:
-    module = sys.modules.get(name)
-    if name == "__main__" or module is None:
-        return True
-    path = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
-    return is_users(path) if path else name.partition(".")[0] not in _LIBRARIES
-
-
 def _public(module: ModuleType) -> list[str]:
     return [name for name in vars(module) if not name.startswith("_")]
 
 
-def _describe_file(path: Path, name: str) -> Code:
-    # A private name lets the file be called `torch.py` or `my optimizer.py`.
-    modules = {"": _read(path)}
-    for imported in _imports("", *modules[""]):
-        _users_modules(imported, [str(path.parent)], modules)
-    private = f"_user_{digest(sorted((key, text) for key, (_, text) in modules.items()))}"
-    modules[private] = modules.pop("")
-    return _describe_users(private, name, modules)
+def _is_users_package(top: str, base: Path) -> bool:
+    if not top or top in RESERVED:
+        return False
+    spec = importlib.machinery.PathFinder.find_spec(top, [str(base.resolve()), *sys.path])
+    spec = spec or next(filter(None, (f.find_spec(top, None) for f in sys.meta_path)), None)
+    return bool(spec and is_users(file := imports.file_of(spec)) and file.endswith(".py"))
 
 
-def _describe_users(module: str, name: str, modules: Mapping[str, tuple[str, str]]) -> Code:
-    texts = sorted((key, text) for key, (_, text) in modules.items())
-    return Code(digest(texts, module, name), f"{module}:{name}".rstrip(":"), modules=modules)
+def _describe_installed(where: str, name: str) -> Code:
+    target, top = f"{where}:{name}", where.partition(".")[0]
+    key = shipped.installed(where, load(Code(target, target)), name)
+    return Code(key, target, release(top), shipped=top in SHIPPED_PACKAGES, fingerprint=key)
 
 
-def _read(path: Path) -> tuple[str, str]:
-    try:
-        return str(path), importlib.util.decode_source(path.read_bytes())
-    except (OSError, SyntaxError, UnicodeError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+def _remembered(identity: Hashable, make: Callable[[], Code]) -> Code:
+    """Keep a copy, and with it every cache of its results, until anything that it read changes."""
+    if code := _described.get(identity):
+        texts = [file for file in code.modules.values() if file[1]]
+        same = all(Path(path).is_file() and imports.read(path)[1] == text for path, text in texts)
+        if same and not copies.of(code).inputs.changed():
+            return code
+        copies.drop(code)
+    _described[identity] = make()
+    return _described[identity]
 
 
-def _imports(module: str, path: str, text: str) -> Iterator[str]:
-    """Yield every module that a file may import, also from inside its functions."""
-    try:
-        tree = ast.parse(text, path)
-    except SyntaxError as error:
-        raise InputError(f"SyntaxError: {error.msg} ({path}, line {error.lineno})") from error
-    package = module.split(".")[: None if path.endswith("__init__.py") else -1]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parents = package[: len(package) - node.level + 1] if node.level else []
-            yield from (".".join(filter(None, [*parents, node.module, a.name])) for a in node.names)
-
-
-def _users_modules(
-    module: str, roots: list[str], found: dict[str, tuple[str, str]]
-) -> dict[str, tuple[str, str]]:
-    """Add a module, its parents and all that they import to `found`, where they are the user's."""
-    parts = module.split(".")
-    search: list[str] | None = [*roots, *sys.path]
-    for depth, part in enumerate(parts):
-        name = ".".join(parts[: depth + 1])
-        spec = importlib.machinery.PathFinder.find_spec(part, search) if search else None
-        if spec is None or name == _PACKAGE or name in _LIBRARIES:
-            break
-        search = list(spec.submodule_search_locations or ())
-        path = spec.origin or str(Path(search[0], "__init__.py"))
-        if not is_users(path) or not path.endswith(".py"):
-            break
-        if name not in found:
-            found[name] = _read(Path(path)) if spec.origin else (path, "")
-            for imported in _imports(name, *found[name]):
-                _users_modules(imported, roots, found)
-    return found
-
-
-class _Texts(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
-    """Imports a user's modules from the text in their record."""
-
-    def __init__(self) -> None:
-        self.modules: dict[str, tuple[str, str]] = {}
-
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
-        return importlib.util.spec_from_loader(fullname, self) if fullname in self.modules else None
-
-    def get_filename(self, fullname: str) -> str:
-        return self.modules[fullname][0]
-
-    def get_data(self, path: str) -> bytes:
-        raise OSError(path)
-
-    def get_code(self, fullname: str) -> Any:
-        path, text = self.modules[fullname]
-        return compile(text, path, "exec", dont_inherit=True)
-
-
-_TEXTS = _Texts()
-
-
-def _import(name: str, modules: Mapping[str, tuple[str, str]]) -> ModuleType:
-    if modules and _TEXTS not in sys.meta_path:
-        sys.meta_path.insert(0, _TEXTS)
-    _TEXTS.modules.update(modules)
-    for stale in modules:
-        sys.modules.pop(stale, None)
-    try:
-        return importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        shown = modules[name][0] if name in modules else repr(name)
-        raise InputError(f"cannot import {shown}: {explain(error)}") from error
-
-
-@functools.cache
-def _package_digest(package: str) -> str:
-    module = importlib.import_module(package)
-    folders = getattr(module, "__path__", ())
-    files = sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
-    alone = getattr(module, "__file__", None) or ""
-    if not files and not alone.endswith(".py"):  # It is compiled, or built into Python.
-        return digest(package, Path(alone).read_bytes().hex() if alone else "")
-    return digest([_read(path)[1] for path in files or [Path(alone)]])
-
-
-@functools.cache
-def _version(top: str) -> str:
-    """Name a library's release. The harness has none: its files alone decide its results."""
-    if top == _PACKAGE:
-        return ""
-    found = list(importlib.metadata.distributions(name=top)) or map(
-        importlib.metadata.distribution, importlib.metadata.packages_distributions().get(top, ())
+def _executed(draft: Code, names: Sequence[str]) -> Code:
+    """Execute the code, and know it by the modules that it imported and the inputs that it read."""
+    imports.named_in(draft.modules)  # A syntax error is named as such.
+    load(draft)
+    copy = copies.of(draft)
+    copy.files = imports.followed(copy.files | copy.found, copy.search)
+    code = dataclasses.replace(draft, modules=copy.files)
+    fingerprint = _fingerprint(code, names)
+    if code.shipped:
+        return dataclasses.replace(code, digest=shipped.key_of(fingerprint))
+    if ":" in code.origin:  # Any release of torch computes the same loss, so a task outlives one.
+        copy.inputs.read("library torch")
+    inputs = inputs_of(code)
+    key = digest(fingerprint, sorted(inputs.items()))
+    return dataclasses.replace(
+        code, digest=key, fingerprint=fingerprint, inputs=inputs, released=_released(code)
     )
-    return next((f"{top} {release.version.partition('+')[0]}" for release in found), "")
+
+
+def _fingerprint(code: Code, names: Sequence[str]) -> str:
+    main, _, name = code.origin.partition(":")
+    names = [name] if name else names
+    texts = {_lasting(module): text for module, (_, text) in code.modules.items()}
+    named = imports.named_in(code.modules)
+    lines = [f"{module}." for module in (*named, _lasting(main))]
+    # What is used of a module that no import line names cannot be told.
+    whole = [module for module in texts if not any(n.startswith(f"{module}.") for n in lines)]
+    parts = [syntax.fingerprint(texts, names, whole if names else texts)]
+    if any(module.startswith(shipped.OPTIM) for module in named):
+        parts += shipped.own_optimizers(syntax.mentioned(texts, names))
+    return digest(parts, _lasting(main), name)
+
+
+def _lasting(module: str) -> str:
+    return "" if module.startswith(FILE_PREFIX) else module
+
+
+def _released(code: Code) -> str:
+    """Return the digest that format 1 gave a user's code. It went by import lines alone."""
+    module, _, name = code.origin.partition(":")
+    search = [code.folder, *sys.path]
+    if module.startswith(FILE_PREFIX):
+        module, files = "", imports.followed({"": code.modules[module]}, search)
+    elif not (files := imports.followed({}, search, [module])):  # It took it for a library.
+        return shipped.in_library(copies.of(code).module(module.partition(".")[0]), name)
+    named = imports.named_in(files)
+    tops = {each.partition(".")[0] for each in named} - {*files, *sys.stdlib_module_names}
+    releases = [release(top) for top in sorted(tops if name else tops - {"torch"})]
+    texts = {each: text for each, (_, text) in files.items()}
+    uses_optim = any(each.startswith(shipped.OPTIM) for each in named)
+    return format1.users_code(texts, module, name, [*filter(None, releases)], uses_optim)

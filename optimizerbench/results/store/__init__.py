@@ -2,7 +2,14 @@
 
 from optimizerbench.results.store.files import Damaged
 from optimizerbench.results.store.folder import Store, to_json
-from optimizerbench.results.store.manifest import CellRecord, Described, Manifest, Search, Trial
+from optimizerbench.results.store.manifest import (
+    CellRecord,
+    Described,
+    Edition,
+    Manifest,
+    Search,
+    Trial,
+)
 from optimizerbench.results.store.parquet import Choice
 from optimizerbench.results.store.runs import Pair, Runs
 
@@ -11,6 +18,7 @@ __all__ = [
     "Choice",
     "Damaged",
     "Described",
+    "Edition",
     "Manifest",
     "Pair",
     "Runs",

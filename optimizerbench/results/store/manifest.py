@@ -26,6 +26,18 @@ class Described(_Document):
     """An optimizer's fixed keywords and search space; a task's dimension, box and offset."""
 
 
+class Edition(_Document):
+    """A user's code together with what it read. Its runs are stored under a key of its own."""
+
+    fingerprint: str
+    released: str = ""
+    """The digest that format 1 gave the code's text."""
+    inputs: dict[str, str] = {}
+    """A digest of each file, variable, library and data set that any of its runs has read."""
+    refuted: bool = False
+    """A stored run came out differently, so none is used again."""
+
+
 class Manifest(_Document):
     """What the folder currently stands for. Cells of other code or protocols lie unread."""
 
@@ -36,6 +48,8 @@ class Manifest(_Document):
     versions: dict[str, str]
     tasks: dict[str, Described]
     optimizers: dict[str, Described]
+    editions: dict[str, Edition] = {}
+    """By key, also those of earlier code and inputs."""
 
 
 class Trial(_Document):

@@ -1,16 +1,16 @@
 """Join results folders that agree. Everything is compared before anything is written."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from optimizerbench.errors import InputError
 from optimizerbench.results.store import parquet
+from optimizerbench.results.store.agreement import facts
 from optimizerbench.results.store.folder import Store, read_record
-from optimizerbench.results.store.manifest import CellRecord, Manifest
+from optimizerbench.results.store.manifest import CellRecord, Described, Edition, Manifest
 
-_ADDITIVE = ("description", "tasks", "optimizers", "seeds", "max_dim")
 _Rows = tuple[Path, list[int]]
 
 
@@ -22,7 +22,7 @@ def merge(sources: Sequence[Store], out: Store) -> None:
     manifests = {store: found for store in (out, *sources) if (found := store.manifest())}
     manifest = _manifest(manifests)
     # Records are read before runs, so a source that is still being written is caught consistent.
-    records = _records(list(manifests))
+    records = _records(manifests, manifest)
     keys = sorted({key for store in manifests for key in store.run_keys()})
     names = {record.runs: f"{record.optimizer} on {record.task}" for record in records.values()}
     copies = [rows for key in keys for rows in _new_rows(list(manifests), out, key, names)]
@@ -34,51 +34,54 @@ def merge(sources: Sequence[Store], out: Store) -> None:
 
 
 def _manifest(manifests: Mapping[Store, Manifest]) -> Manifest:
-    seen: dict[str, tuple[Store, Any]] = {}
-    for store, manifest in manifests.items():
-        for what, value in _facts(manifest):
-            first, held = seen.setdefault(what, (store, value))
+    """Join the manifests. A name keeps the key that it has in the first folder that holds it."""
+    for (first, one), (second, other) in itertools.combinations(manifests.items(), 2):
+        for what, held, value in facts(one, other):
             if held != value:
                 raise _conflict(
-                    first, store, f"{what} is {held!r} in one and {value!r} in the other"
+                    first, second, f"{what} is {held!r} in one and {value!r} in the other"
                 )
     every = list(manifests.values())
-    tasks = {name: task for m in every for name, task in m.tasks.items()}
-    optimizers = {name: optimizer for m in every for name, optimizer in m.optimizers.items()}
+    tasks: dict[str, Described] = {}
+    optimizers: dict[str, Described] = {}
+    editions: dict[str, Edition] = {}
+    for manifest in every:
+        tasks |= {n: task for n, task in manifest.tasks.items() if n not in tasks}
+        optimizers |= {n: one for n, one in manifest.optimizers.items() if n not in optimizers}
+        named = (manifest.tasks, tasks), (manifest.optimizers, optimizers)
+        kept = {own[name].code: first[name].code for own, first in named for name in own}
+        for key, edition in manifest.editions.items():
+            for each in (key, kept.get(key, key)):
+                editions[each] = _joined(editions.get(each, edition), edition)
     seeds = max(m.suite["seeds"] for m in every)
     suite = every[0].suite | {"tasks": list(tasks), "optimizers": list(optimizers), "seeds": seeds}
-    return every[0].model_copy(update={"suite": suite, "tasks": tasks, "optimizers": optimizers})
+    joined = {"suite": suite, "tasks": tasks, "optimizers": optimizers, "editions": editions}
+    return every[0].model_copy(update=joined)
 
 
-def _facts(manifest: Manifest) -> Iterator[tuple[str, Any]]:
-    """Yield what folders must agree on, the most telling first."""
-    yield from ((key, value) for key, value in manifest.suite.items() if key not in _ADDITIVE)
-    yield "the protocol", manifest.protocol
-    yield "the device", manifest.device
-    for library, version in manifest.versions.items():
-        if library != "python":
-            yield library, version.partition("+")[0]
-    for kind, named in (("task", manifest.tasks), ("optimizer", manifest.optimizers)):
-        for name, described in named.items():
-            yield f"the code of {kind} {name}", described.code
-            yield from ((f"`{key}` of {kind} {name}", v) for key, v in described.details.items())
-            yield f"the identity of {kind} {name}", described.id
+def _joined(one: Edition, other: Edition) -> Edition:
+    both = {"inputs": one.inputs | other.inputs, "refuted": one.refuted or other.refuted}
+    return one.model_copy(update=both)
 
 
-def _records(stores: Sequence[Store]) -> dict[str, CellRecord]:
-    """Return each cell's fullest record, by its file's name."""
+def _records(manifests: Mapping[Store, Manifest], joined: Manifest) -> dict[str, CellRecord]:
+    """Return each cell's fullest record, by the name that its file has under `joined`."""
     records: dict[str, tuple[Store, CellRecord]] = {}
-    for store in stores:
+    for store, own in manifests.items():
+        names = {
+            store.record_name(own, *cell): store.record_name(joined, *cell)
+            for cell in itertools.product(own.tasks, own.optimizers)
+        }
         for path in store.record_files():
-            record = read_record(path)
-            first, held = records.setdefault(path.name, (store, record))
+            record, name = read_record(path), names.get(path.name, path.name)
+            first, held = records.setdefault(name, (store, record))
             pairs = zip(held.searches, record.searches, strict=False)
             if any(one.winner != other.winner for one, other in pairs):
                 raise _conflict(
                     first, store, f"{held.optimizer} was tuned otherwise on {held.task}"
                 )
             if record.seeds > held.seeds:
-                records[path.name] = store, record
+                records[name] = store, record
     return {name: record for name, (_, record) in records.items()}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from optimizerbench.errors import HarnessError
-from optimizerbench.records import Result, Setting
+from optimizerbench.records import Result, Setting, as_setting
 from optimizerbench.results.store import parquet
 from optimizerbench.results.store.parquet import Choice, Key
 
@@ -31,6 +31,9 @@ class Runs:
     def choice(self) -> Choice | None:
         """Return the engine of the runs so far, which each of their files records."""
         return next((parquet.choice_of(parquet.read(p, ["seed"])) for p in self.files()), None)
+
+    def pairs(self) -> list[Pair]:
+        return [(as_setting(json.loads(setting)), seed) for setting, seed in self._index]
 
     def missing(self, pairs: Sequence[Pair]) -> list[Pair]:
         return [p for p, key in zip(pairs, _keys(pairs), strict=True) if key not in self._index]

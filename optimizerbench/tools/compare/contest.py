@@ -20,7 +20,8 @@ from optimizerbench.suite import Suite, read_suite
 from optimizerbench.task import Task
 from optimizerbench.tools.compare.comparison import Comparison
 from optimizerbench.tools.compare.newcomers import member_named, newcomers_of, untuned
-from optimizerbench.tools.compare.stored import contestant_of, open_field, tasks_of
+from optimizerbench.tools.compare.stored import contestant_of, open_field, outdated, tasks_of
+from optimizerbench.usercode import source
 
 _log = logging.getLogger("optimizerbench")
 
@@ -55,13 +56,15 @@ def compare(
     suite = read_suite(stored.suite, seeds=seeds)
     named = [None if fixed or space else member_named(o, stored) for o in optimizers]
     members = list(filter(None, named))
+    rivals = list(dict.fromkeys([*(field or stored.optimizers), *members]))
+    source.forget()
     with contextlib.redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
         chosen = tasks_of(stored, [tasks] if isinstance(tasks, str) else tasks)
         others = [o for o, name in zip(optimizers, named, strict=True) if name is None]
         newcomers = newcomers_of(others, stored, fixed or {}, space or {})
-    rivals = list(dict.fromkeys([*(field or stored.optimizers), *members]))
-    own = [Cell(suite, task, c.entry, c.space) for task in chosen for c in newcomers]
-    cells = [*own, *_field_cells(stored, suite, chosen, rivals)]
+        renewed = outdated(stored, chosen, rivals, jobs, timeout)
+        own = [Cell(suite, task, c.entry, c.space) for task in chosen for c in newcomers]
+        cells = [*own, *_field_cells(stored, suite, chosen, rivals, renewed)]
     sources = {
         task.name: dict.fromkeys(rivals if task.name in stored.tasks else (), stored)
         for task in chosen
@@ -81,11 +84,12 @@ def compare(
 
 
 def _field_cells(
-    stored: Results, suite: Suite, tasks: Sequence[Task], names: Sequence[str]
+    stored: Results, suite: Suite, tasks: Sequence[Task], names: Sequence[str], renewed: set[str]
 ) -> Iterator[Cell]:
     """Yield the field's cells on a new task, and with more seeds those on every task.
 
-    Then all their seeds run again, so that no optimizer's runs come from two machines.
+    Then all their seeds run again, so that no optimizer's runs come from two machines. The
+    `renewed` members are tuned again on every task.
     """
     member = functools.cache(functools.partial(contestant_of, stored))
     for task in tasks:
@@ -94,10 +98,12 @@ def _field_cells(
                 f"{task.name} is new to the field: {len(names)} optimizers are tuned on it"
             )
             yield from (Cell(suite, task, member(n).entry, member(n).space) for n in names)
-        elif suite.seeds > stored.history_seeds:
+            continue
+        if more := suite.seeds > stored.history_seeds:
             _log.warning(f"{task.name}: the field runs {suite.seeds} seeds at its stored settings")
-            for name in filter(names.__contains__, stored.ranked(task.name)):
-                searches = stored.cell(task.name, name).searches
+        for name in filter(names.__contains__, stored.ranked(task.name)):
+            if more or name in renewed:
+                searches = () if name in renewed else stored.cell(task.name, name).searches
                 yield Cell(suite, task, member(name).entry, member(name).space, searches)
 
 

@@ -1,20 +1,25 @@
 """A stored field: open it, and find again the tasks and optimizers that it was run with."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from optimizerbench import field
+import torch
+
 from optimizerbench.errors import InputError
+from optimizerbench.experiment import members, pools, samples
 from optimizerbench.experiment.contestants import Contestant
-from optimizerbench.field.catalogue import known
-from optimizerbench.field.space import Axis, Space
-from optimizerbench.records import PROTOCOL_VERSION, Code, Entry, SameAs, as_setting, digest
+from optimizerbench.experiment.editions import Editions
+from optimizerbench.experiment.plan import Cell
+from optimizerbench.records import PROTOCOL_VERSION, digest
 from optimizerbench.results import Results, load
 from optimizerbench.results.published.archive import shipped_suites
-from optimizerbench.results.store import Described
+from optimizerbench.results.store import Store
 from optimizerbench.suite import built_in
 from optimizerbench.task import Task, distinct, get_task
+
+_log = logging.getLogger("optimizerbench")
 
 
 def open_field(against: str | Path | Results) -> Results:
@@ -36,12 +41,10 @@ def tasks_of(stored: Results, wanted: Sequence[str] | None) -> list[Task]:
     for name in stored.ranked_tasks() if wanted is None else wanted:
         details = stored.manifest.tasks[name].details if name in stored.tasks else {}
         name = f"{details['file']}-{details['dim']}" if "file" in details else name
-        task = get_task(name, stored.suite.box, stored.suite.offset)
-        if task.name in stored.tasks and stored.manifest.tasks[task.name].id != digest(task):
-            raise InputError(
-                f"{task.name} is not the task that {stored.folder} was run on: its file, box or "
-                "start points differ; run the field again"
-            )
+        task = get_task(name, stored.suite.box, stored.suite.offset, dtype=stored.suite.dtype)
+        keyed = dataclasses.replace(task, code=Editions(stored.manifest).keyed(task.code))
+        if task.name in stored.tasks and stored.manifest.tasks[task.name].id != digest(keyed):
+            raise _other_task(task.name, stored)
         tasks.append(task)
     if not tasks:
         raise InputError(f"there is no task to compare on in {stored.folder}")
@@ -50,34 +53,66 @@ def tasks_of(stored: Results, wanted: Sequence[str] | None) -> list[Task]:
 
 def contestant_of(stored: Results, name: str) -> Contestant:
     """Return a member of the field exactly as it was run, so that it can run more."""
-    described = stored.manifest.optimizers[name]
-    space = Space(tuple(_axis(*axis) for axis in described.details["space"].items()))
-    for entry in _entries(name, described):
-        objects = {k: v for k, v in entry.fixed if isinstance(v, Code | SameAs)}
-        fixed = described.details["fixed"]
-        fixed = fixed | {k: v for k, v in objects.items() if isinstance(fixed.get(k), str)}
-        max_dim = stored.suite.max_dim_for(entry.max_dim)
-        entry = dataclasses.replace(entry, name=name, fixed=as_setting(fixed), max_dim=max_dim)
-        if digest(entry, space) == described.id:
-            return Contestant(entry, space)
+    if found := members.member(stored.manifest, stored.suite, name):
+        return found
+    version = stored.manifest.optimizers[name].version
     raise InputError(
-        f"the field's {name} has to run, but its code ({described.version or 'a file of yours'}) "
+        f"the field's {name} has to run, but its code ({version or 'a file of yours'}) "
         "is not here as it was; keep to the stored seeds and tasks, or leave it out of the field"
     )
 
 
-def _entries(name: str, described: Described) -> Iterator[Entry]:
-    """Yield the entries that a member may have been made from; it may have been renamed."""
-    if name in known():
-        yield field.get_entry(name)
-    yield from (field.get_entry(n) for n, t in known().items() if t["target"] == described.origin)
-    if "file" in described.details or described.version:
-        module, _, attribute = described.origin.partition(":")
-        where = described.details["file"] if module.startswith("_user_") else module
-        yield field.get_entry(f"{where}:{attribute}", fixed=described.details["fixed"])
+def outdated(
+    stored: Results,
+    tasks: Sequence[Task],
+    names: Sequence[str],
+    jobs: int | None,
+    timeout: float | None,
+) -> set[str]:
+    """Return the user's members that have the same code, and would now give other runs.
+
+    A task of that kind is refused, since the whole field would have to run again.
+    """
+    manifest, editions = stored.manifest, Editions(stored.manifest)
+
+    def cells(tasks: Sequence[Task], names: Sequence[str]) -> Iterator[Cell]:
+        found = members.cells_of(
+            manifest, stored.suite, tasks, names, lambda task, name: stored.cells(task).get(name)
+        )
+        return map(editions.keyed_cell, found)
+
+    held = [task for task in tasks if task.name in stored.tasks]
+    users = [name for name, one in manifest.optimizers.items() if members.is_users(one)]
+    own = list(cells(held, [name for name in names if name in users]))
+    found = {cell.entry.name for cell in own if members.is_outdated(cell, manifest)}
+    own_tasks = [task for task in held if not task.code.shipped]
+    spare = cells(own_tasks, [name for name in manifest.optimizers if name not in users])
+    store, device = Store(stored.folder), manifest.device
+    unchanged = [cell for cell in own if cell.entry.name not in found]
+    chosen = samples.worth_sampling(store, unchanged, own_tasks, spare)
+    if chosen and (device == "cpu" or torch.cuda.is_available()):
+        with pools.local(chosen, device, jobs, None, tiny=True) as pool:
+            taken = samples.sampled(store, chosen, editions, pool, timeout)
+        for sample in taken:
+            if sample.fault:
+                raise InputError(
+                    f"the field's {sample.cell.entry.name} cannot be checked on "
+                    f"{sample.cell.task.name}: it {sample.fault}"
+                )
+        for sample, code in samples.blamed(taken):
+            if code is sample.cell.task.code:
+                raise _other_task(sample.cell.task.name, stored)
+            found.add(sample.cell.entry.name)
+    if found:
+        _log.warning(
+            f"the field's {', '.join(sorted(found))} would no longer give the runs in "
+            f"{stored.folder}, and is computed anew for this comparison"
+        )
+    return found
 
 
-def _axis(name: str, values: list[object]) -> Axis:
-    keyword, _, entry = name.removesuffix("]").partition("[")
-    ((_, frozen),) = as_setting({name: values})
-    return Axis(keyword, frozen, int(entry) if entry else None)
+def _other_task(name: str, stored: Results) -> InputError:
+    return InputError(
+        f"{name} is not the task that {stored.folder} was run on: its file, data, box or start "
+        "points differ; run the field again"
+    )

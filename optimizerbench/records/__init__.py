@@ -1,12 +1,12 @@
 """The frozen types that pass between the layers."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from optimizerbench.records.keys import NOT_IN_KEY, digest, parts_of
 
 PROTOCOL_VERSION = 1
 """Part of every key. It rises when the harness changes what a run computes."""
@@ -32,17 +32,6 @@ def _frozen(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def digest(*parts: Any) -> str:
-    """Hash JSON values and records, alike in every process. Only compared fields count."""
-    return hashlib.sha256(json.dumps(parts, default=_compared).encode()).hexdigest()[:24]
-
-
-def _compared(record: Any) -> list[Any]:
-    if not is_dataclass(record):
-        raise TypeError(f"{record!r} cannot be part of a key")
-    return [getattr(record, f.name) for f in fields(record) if f.compare]
-
-
 @dataclass(frozen=True)
 class Code:
     """A class, function or module, known by what it says and not by where it lies."""
@@ -56,6 +45,25 @@ class Code:
     """A user's files, as module name to (path, text), so that workers need no shared disk."""
     live: Any = field(default=None, compare=False, repr=False)
     """The object itself, where no file holds it. It travels through cloudpickle."""
+    folder: str = field(default="", compare=False, repr=False)
+    """Where a user's modules are looked for first."""
+    copy: str = field(default="", repr=False, metadata=NOT_IN_KEY)
+    """Names one execution of a user's code. An edit makes another, so no cache can outlive it."""
+    shipped: bool = field(default=True, compare=False)
+    """It comes with the benchmark, so its digest is all that its results depend on."""
+    fingerprint: str = field(default="", compare=False, repr=False)
+    """A digest of what the code says, without its inputs."""
+    inputs: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """Digests of the files, variables and data that it has read before any run."""
+    released: str = field(default="", compare=False, repr=False)
+    """The digest that format 1 gave a user's code."""
+
+
+class Sketch(NamedTuple):
+    """Sums over a task's data, and over its loss and gradient at one start in `dtype`."""
+
+    dtype: str
+    sums: Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,8 @@ class TaskRecord:
     code: Code
     box: tuple[float, float] = (-10.0, 10.0)
     offset: Offset = "scalar"
+    sketch: Sketch | None = field(default=None, compare=False, repr=False)
+    """What a user's task was in the process that described it. Every other one must agree."""
 
     @property
     def name(self) -> str:
@@ -126,14 +136,14 @@ class Run:
     measure: Measure = "evaluated"
 
     @property
-    def cell(self) -> tuple[Entry, TaskRecord, int, Dtype, Measure]:
+    def cell(self) -> "Run":
         """What runs must share to be computed together: all but the setting and the seed."""
-        return self.entry, self.task, self.steps, self.dtype, self.measure
+        return replace(self, setting=(), seed=0)
 
     @property
     def cell_key(self) -> str:
         """With the setting and the seed, this is the run's key in the store."""
-        return digest(PROTOCOL_VERSION, self.cell)
+        return digest(PROTOCOL_VERSION, parts_of(self, but=("setting", "seed")))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,84 @@
+"""Find again the optimizers that a manifest names."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from optimizerbench import field
+from optimizerbench.errors import InputError
+from optimizerbench.experiment.contestants import Contestant
+from optimizerbench.experiment.plan import Cell
+from optimizerbench.field.catalogue import known
+from optimizerbench.field.space import Axis, Space
+from optimizerbench.records import Code, Convention, Entry, SameAs, TaskRecord, as_setting, digest
+from optimizerbench.results.store import CellRecord, Described, Manifest
+from optimizerbench.suite import Suite
+from optimizerbench.usercode.source import FILE_PREFIX
+
+
+def member(manifest: Manifest, suite: Suite, name: str) -> Contestant | None:
+    """Return an optimizer as it was run, if its code is here. What it reads may have changed."""
+    described = manifest.optimizers[name]
+    space = Space(tuple(_axis(*axis) for axis in described.details["space"].items()))
+    for entry in _entries(name, described):
+        objects = {k: v for k, v in entry.fixed if isinstance(v, Code | SameAs)}
+        fixed = described.details["fixed"]
+        fixed = fixed | {k: v for k, v in objects.items() if isinstance(fixed.get(k), str)}
+        max_dim = suite.max_dim_for(entry.max_dim)
+        entry = dataclasses.replace(entry, name=name, fixed=as_setting(fixed), max_dim=max_dim)
+        code = dataclasses.replace(entry.code, digest=described.code)
+        same_settings = digest(dataclasses.replace(entry, code=code), space) == described.id
+        if same_settings and _is_code(entry.code, described.code, manifest):
+            return Contestant(entry, space)
+    return None
+
+
+def cells_of(
+    manifest: Manifest,
+    suite: Suite,
+    tasks: Sequence[TaskRecord],
+    names: Iterable[str],
+    record_of: Callable[[str, str], CellRecord | None],
+) -> Iterator[Cell]:
+    """Yield the stored cells of those optimizers whose code is here, the shipped ones first."""
+    for name in sorted(names, key=lambda name: is_users(manifest.optimizers[name])):
+        records = [(task, record) for task in tasks if (record := record_of(task.name, name))]
+        if records and (found := member(manifest, suite, name)):
+            for task, record in records:
+                yield Cell(suite, task, found.entry, found.space, runs=record.runs)
+
+
+def is_outdated(keyed: Cell, manifest: Manifest) -> bool:
+    """Tell whether something that a member's runs have read is no longer the same."""
+    return keyed.entry.code.digest != manifest.optimizers[keyed.entry.name].code
+
+
+def is_users(described: Described) -> bool:
+    """Tell whether no shipped name stands for an optimizer's code."""
+    return all(table["target"] != described.origin for table in known().values())
+
+
+def _is_code(code: Code, key: str, manifest: Manifest) -> bool:
+    if key in manifest.editions:
+        return manifest.editions[key].fingerprint == code.fingerprint
+    return key in (code.digest, code.released)
+
+
+def _entries(name: str, described: Described) -> Iterator[Entry]:
+    """Yield the entries that a member may have been made from; it may have been renamed."""
+    if name in known():
+        yield field.get_entry(name)
+    yield from (field.get_entry(n) for n, t in known().items() if t["target"] == described.origin)
+    module, _, attribute = described.origin.partition(":")
+    if "file" in described.details or described.version:
+        where = described.details["file"] if module.startswith(FILE_PREFIX) else module
+        stored = Convention(**dict(as_setting(described.details["protocol"])))
+        fixed = described.details["fixed"]
+        with contextlib.suppress(InputError):  # Its file is gone, or no longer holds it.
+            yield field.get_entry(f"{where}:{attribute}", fixed=fixed, isolate=lambda _: stored)
+
+
+def _axis(name: str, values: list[object]) -> Axis:
+    keyword, _, entry = name.removesuffix("]").partition("[")
+    ((_, frozen),) = as_setting({name: values})
+    return Axis(keyword, frozen, int(entry) if entry else None)

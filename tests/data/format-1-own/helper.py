@@ -1,0 +1,2 @@
+def squashed(gradient):
+    return gradient.tanh()
