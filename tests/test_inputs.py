@@ -15,8 +15,11 @@ from sweeps import contents, everything, note_runs
 import optimizerbench as ob
 from optimizerbench import engine, field
 from optimizerbench.cli import main
-from optimizerbench.experiment import contestants, pools, repeating
+from optimizerbench.experiment import calls, contestants, pools, repeating
+from optimizerbench.experiment.execute import Experiment
+from optimizerbench.experiment.plan import plan
 from optimizerbench.records import Run
+from optimizerbench.suite import read_suite
 from optimizerbench.task import Instance
 
 HERE = {"jobs": 0, "device": "cpu"}
@@ -306,6 +309,18 @@ def test_a_sample_catches_what_was_read_unseen(caplog, computed):
     assert [each.entry.name for each in computed[4:]] == ["Mine"] * 2
     assert [("of Mine no longer repeat" in line) for line in caplog.messages] == [True]
     assert before.items() < contents(Path("out/runs")).items()
+
+
+@pytest.mark.parametrize(("gain", "stopped"), [("1", []), ("1 + torch.rand(())", ["Mine"])])
+def test_a_machine_without_a_compiler_refutes_no_compiled_runs(
+    compiler, monkeypatch, gain, stopped
+):
+    Path("mine.py").write_text(optimizer(gain).replace("float(", "("))
+    before = everything(run(engine="compiled"))
+    monkeypatch.setattr(calls, "missing_compiler", lambda device: "there is no compiler")
+    experiment = Experiment(plan(read_suite(SUITE)), "out", "cpu")
+    assert everything(experiment.run(jobs=0)) == before
+    assert [name for _, name in experiment.stopped] == stopped
 
 
 @pytest.mark.parametrize("gain", [UNSEEN, "os.environ['GAIN']"])

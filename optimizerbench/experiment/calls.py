@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from optimizerbench import engine
+from optimizerbench.engine.replay import missing_compiler
 from optimizerbench.errors import InputError, TaskError
 from optimizerbench.experiment import repeating
 from optimizerbench.records import Code, EngineName, Result, Run, TaskRecord
@@ -75,8 +76,13 @@ def repeat(
             return engine.compute([run], "eager", device)[0].history
 
     _load(runs[0])
+    if missing := name == "compiled" and missing_compiler(device):
+        name = "eager"
     for run, history in zip(runs, stored, strict=True):
-        yield repeating.repeats(run, history, history_of)
+        agrees = repeating.repeats(run, history, history_of)
+        if missing and not agrees:  # The engines draw other random numbers, so this shows nothing.
+            raise InputError(f"its compiled runs cannot be checked, as {missing}")
+        yield agrees
     yield _read(runs[0])
 
 

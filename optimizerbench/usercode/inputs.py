@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import time
 from pathlib import Path
 
 from optimizerbench.records import digest
@@ -15,7 +16,7 @@ from optimizerbench.usercode import libraries, syntax
 
 _ABSENT = "absent"
 FOLDER = "{folder}"
-_SMALL = 2**20  # bytes of a file that is hashed anew each time, as its clock is too coarse
+_SETTLED_SECONDS = 2  # A file that is newer may change again within one tick of its clock.
 
 
 class Inputs:
@@ -81,14 +82,15 @@ def _file(path: Path) -> str:
     with contextlib.suppress(OSError, ValueError):
         if path.is_file():
             status = path.stat()
-            if status.st_size < _SMALL:
+            if time.time() - max(status.st_mtime, status.st_ctime) < _SETTLED_SECONDS:
                 return _contents(path)
-            return _large(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            return _settled(path.absolute(), state)
     return _ABSENT
 
 
-@functools.lru_cache(maxsize=4096)
-def _large(path: Path, *status: int) -> str:
+@functools.cache
+def _settled(path: Path, state: tuple[int, ...]) -> str:
     return _contents(path)
 
 
