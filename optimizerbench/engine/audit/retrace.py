@@ -115,6 +115,9 @@ class _Follower(Loop):
         }
         dtype = self.problem.start.dtype
         excess = rounding.excess(real, compiled, before, dtype)
+        if excess and whole and not methods.flat(self.method.params).isfinite().all():
+            # The run is over if both sides say so, and NaN has no defined value as an integer.
+            excess = {slot: each for slot, each in excess.items() if not _is_state(slot)}
         if excess:
             compiled = {slot: value.clone() for slot, value in compiled.items()}
             nudged = self._nudged_steps(slots, before)
@@ -152,7 +155,7 @@ class _Follower(Loop):
             yield nudges, self._step(slots, numbers)
 
     def _loss(self, index: int) -> Slot:
-        return Slot(f"loss {index}", Spec((), self.problem.start.dtype))
+        return Slot(f"loss {index}" if index else "loss", Spec((), self.problem.start.dtype))
 
     def _difference(self, slot: Slot, real: float, compiled: float) -> str:
         if slot == _FAULT:
@@ -187,8 +190,12 @@ def _put(compiled: dict[Slot, Tensor], snapshot: Snapshot, state: State) -> None
         snapshot.restore(snapshot.numbers | numbers)
 
 
+def _is_state(slot: Slot) -> bool:
+    """Tell what the optimizer keeps for itself from the parameters and the losses."""
+    return slot.place.startswith(".") and not slot.place.startswith("./'method'./'params'")
+
+
 def _named(slot: Slot) -> str:
-    if slot.place.startswith("loss"):
-        return "the loss"
-    last = slot.place.rpartition("/")[2].rstrip("#")
-    return "a parameter" if slot.place.startswith("./'method'./'params'") else f"its state {last}"
+    if _is_state(slot):
+        return f"its state {slot.place.rpartition('/')[2].rstrip('#')}"
+    return "a parameter" if slot.place.startswith(".") else f"the {slot.place}"
