@@ -6,8 +6,8 @@ What the recorder never saw, such as a counter in a closure, goes on in the real
 and shows in the step where it matters.
 """
 
-import math
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ def retrace(block: Block, run: Run, schedule: Schedule, history: np.ndarray) -> 
             follower.drive()
         follower.compare_the_last_step()
     except (_Parted, Untraceable) as error:
-        if follower.lost:
+        if follower.lost or rounding.has_exploded(follower.losses, run.dtype):
             return False
         where = f"in update {follower.update}" if follower.update else "at the start"
         raise Refuted(f"the audit found that {where}, {error}") from None
@@ -120,8 +120,8 @@ class _Follower(Loop):
             excess = {slot: each for slot, each in excess.items() if not _is_state(slot)}
         if excess:
             compiled = {slot: value.clone() for slot, value in compiled.items()}
-            nudged = self._nudged_steps(slots, before)
-            for slot, left in rounding.unexplained(excess, compiled, nudged).items():
+            movements = self._movements(slots, before, excess)
+            for slot, left in rounding.unexplained(excess, movements).items():
                 pair = (values[slot].flatten()[left.argmax()].item() for values in (real, compiled))
                 raise _Parted(self._difference(slot, *pair))
             for slot, buffer in self._slots.items():
@@ -135,24 +135,30 @@ class _Follower(Loop):
         """Return this step's host numbers, [column, run]."""
         return torch.tensor(self._schedule.tape[self.update, :, None]).repeat(1, self._block.size)
 
-    def _step(self, slots: Slots, numbers: Tensor) -> Slots:
+    def _step(self, slots: Slots, numbers: Tensor, op_by_op: bool = False) -> Slots:
         trace = self._schedule.traces[self.update]
-        self._slots, (fault, *losses) = self._block.step(trace, numbers, slots)
+        self._slots, (fault, *losses) = self._block.step(trace, numbers, slots, op_by_op)
         return self._slots | {_FAULT: fault} | {self._loss(i): x for i, x in enumerate(losses)}
 
-    def _nudged_steps(
-        self, slots: Slots, before: dict[Slot, Tensor]
-    ) -> Iterator[tuple[Slots, Slots]]:
-        """Take the step again, from states that differ from the true one only by rounding."""
+    def _movements(self, slots: Slots, before: Slots, judged: Iterable[Slot]) -> Iterator[Slots]:
+        """Yield how far the step's results move when its inputs are off by a few roundings.
+
+        A kernel rounds less often than the real step, so the graph is also run op by op.
+        """
         generator, dtype = torch._C.Generator().manual_seed(0), self.problem.start.dtype
-        for _ in range(math.ceil(_NUDGES / self._block.size)):
+        for op_by_op, turn in itertools.product(
+            (False, True), range(2 + _NUDGES // self._block.size)
+        ):
             numbers = self._numbers()
             for slot, buffer in slots.items():
                 buffer.copy_(before[slot])
-            for values in [*numbers, *slots.values()]:
+            for values in [*numbers, *slots.values()] if turn else ():
                 rounding.nudge(values, dtype, generator)
-            nudges = {slot: slots[slot].double() - before[slot].double() for slot in slots}
-            yield nudges, self._step(slots, numbers)
+            nudges = {s: slots[s].double() - before[s].double() for s in judged if s in slots}
+            outcome = self._step(slots, numbers, op_by_op)
+            if not turn:
+                usual = {slot: outcome[slot].clone() for slot in judged}
+            yield {s: rounding.movement(outcome[s], usual[s], nudges.get(s, 0)) for s in judged}
 
     def _loss(self, index: int) -> Slot:
         return Slot(f"loss {index}" if index else "loss", Spec((), self.problem.start.dtype))

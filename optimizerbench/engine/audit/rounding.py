@@ -4,7 +4,8 @@ Most values agree to their last few bits. Where a step amplifies rounding, as th
 near 0 does, it amplifies a nudge of its inputs as well, and that shows how much to allow.
 """
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -48,20 +49,22 @@ def excess(
     return found
 
 
-def unexplained(
-    excesses: Values, compiled: Values, nudged: Iterable[tuple[Values, Values]]
-) -> dict[Slot, Tensor]:
-    """Return what is left of each excess, given nudges and their outcomes, [run, ...] each.
+def movement(nudged: Tensor, usual: Tensor, nudge: Tensor | float) -> Tensor:
+    """Return the most that a result [run, ...] has moved in any run.
 
-    A nudge that only passes through the step, as that of a parameter does, explains nothing.
+    A nudge that only passes through the step, as that of a parameter does, is not counted.
     """
+    nudged, usual = nudged.double(), usual.double()
+    return _gap(nudged, usual).minimum(_gap(nudged - nudge, usual)).amax(0)
+
+
+def unexplained(excesses: Values, movements: Iterable[Values]) -> dict[Slot, Tensor]:
+    """Return the excesses that are much larger than any movement that a nudge causes."""
     left = dict(excesses)
     spreads = {slot: torch.zeros_like(each, dtype=torch.float64) for slot, each in left.items()}
-    for nudges, outcome in nudged:
+    for moved in movements:
         for slot in list(left):
-            after, usual = outcome[slot].double(), compiled[slot].double()
-            moved = _gap(after, usual).minimum(_gap(after - nudges.get(slot, 0), usual)).amax(0)
-            spread = spreads[slot].clamp_(min=moved)
+            spread = spreads[slot].clamp_(min=moved[slot])
             allowed = _SPREADS * (spread + spread.median())
             left[slot] = torch.where(excesses[slot] > allowed, excesses[slot], 0)
             if not left[slot].any():
@@ -94,6 +97,12 @@ def is_lost(position: Tensor, start: Tensor) -> bool:
     """
     spacing = position.abs().max() * torch.finfo(start.dtype).eps
     return bool(spacing > _COARSE * start.abs().max())
+
+
+def has_exploded(losses: Sequence[float], dtype: str) -> bool:
+    """Tell whether squares are about to overflow. Where they do depends on a kernel's order."""
+    limit = math.sqrt(torch.finfo(getattr(torch, dtype)).max)
+    return bool(losses) and abs(losses[-1]) > max(limit, abs(losses[0]) / _COARSE)
 
 
 def _precision(values: Tensor, dtype: torch.dtype) -> torch.dtype:

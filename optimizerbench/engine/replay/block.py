@@ -79,16 +79,22 @@ class Block:
         for name, buffer in self._given.items():
             buffer.copy_(torch.stack([getattr(problem, name) for problem in problems]))
 
-    def step(self, trace: Trace, numbers: Tensor, slots: Slots) -> tuple[Slots, Tensor]:
+    def step(
+        self, trace: Trace, numbers: Tensor, slots: Slots, op_by_op: bool = False
+    ) -> tuple[Slots, Tensor]:
         """Take one step of the problems that were posed, with host numbers [column, run].
 
         Return the buffers of the new state, which may be those of the old, and the step's
         [fault flag and losses, run].
         """
-        key = trace, *((slot, id(buffer)) for slot, buffer in slots.items())
+        key = trace, op_by_op, *((slot, id(buffer)) for slot, buffer in slots.items())
         if key not in self._single_steps:
             calls: _Calls = []
-            self._single_steps[key] = calls, self._bind(trace, 0, slots, calls)
+            after = self._bind(trace, 0, slots, calls)
+            if op_by_op:
+                stages = zip(self._layouts[trace].stages, calls, strict=True)
+                calls = [(kernels.interpreted(s, self.device), args) for s, (_, args) in stages]
+            self._single_steps[key] = calls, after
         calls, after = self._single_steps[key]
         for buffer in self._tapes.values():
             buffer[0].copy_(numbers)
