@@ -78,9 +78,10 @@ def audit(args: Namespace) -> None:
                 with mock.patch.dict(os.environ, variables):
                     seconds[side] = _python("-m", "optimizerbench", *command, "--out", out)
             cells = ob.load(f"{folder}/{state}-with").cells("ackley-10k").values()
+            audited, bare = seconds.values()
             print(
-                f"{state} caches: {seconds['with']:.0f} s with the audit, {seconds['without']:.0f} s "
-                f"without, {seconds['with'] / seconds['without'] - 1:+.0%}; "
+                f"{state} caches: {audited:.0f} s with the audit, {bare:.0f} s without, "
+                f"{audited / bare - 1:+.1%}; "
                 f"{sum(cell.engine == 'compiled' for cell in cells)} of {len(cells)} compiled",
                 flush=True,
             )

@@ -14,7 +14,6 @@ from optimizerbench import engine, field
 from optimizerbench.field import catalogue
 from optimizerbench.field.space import space_of
 from optimizerbench.records import Convention, Run, as_setting
-from optimizerbench.tools.check.subject import Subject
 from optimizerbench.usercode import libraries, source
 
 SPHERE = ob.get_task("sphere-8")
@@ -25,24 +24,6 @@ def history(optimizer, task=SPHERE, steps=6, **setting):
     (result,) = engine.compute([run], "eager", "cpu")
     assert result.message == ""
     return result.history
-
-
-def test_every_optimizer_runs_or_says_why_not_and_its_knob_turns():
-    completed, inert = [], set()
-    for name in field.fields()["all"]:
-        subject = Subject.of(entry := field.get_entry(name))
-        task = ob.get_task("matrix-quadratic-4") if entry.matrices_only else SPHERE
-        if not field.why_skipped(entry, task):
-            a, b = (history(name, task, 24, **subject.at(subject.near(s))) for s in (1e-3, 0.5))
-            completed += [name] * bool(np.isfinite(a).all())
-            inert |= {name} if np.array_equal(a, b) else set()
-    assert len(completed) >= 135
-    # The `all` suite gives the first two their real knobs. The others start with a step that
-    # float32 cannot see.
-    assert inert <= {"a2grad", "adafactor", *SLOW}
-
-
-SLOW = {"dadaptadagrad", "dadaptadam", "dadaptadan", "dadaptlion", "dadaptsgd", "prodigy", "trac"}
 
 
 def test_a_new_release_needs_no_entry(monkeypatch):

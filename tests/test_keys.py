@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import optimizerbench as ob
-from optimizerbench import field, records, resources, suite
+from optimizerbench import engine, field, records, resources, suite
 from optimizerbench.experiment import members
-from optimizerbench.records import digest
+from optimizerbench.records import Run, digest
 from optimizerbench.results.published.archive import shipped_suites
 from optimizerbench.usercode import source, syntax, tensors
 
@@ -208,3 +208,16 @@ def test_tensors_are_known_by_their_values_whatever_their_layout(monkeypatch):
     assert not any(tensors.differing(each, each) for each in sums)
     assert tensors.differing(sums[0], sums[1]) == []
     assert tensors.differing(sums[0], tensors.sums_of({"a": grid.flip(0)})) == ["a"]
+
+
+def test_a_fix_makes_stale_only_the_cells_whose_numbers_it_changed(tmp_path, monkeypatch):
+    suite = {"tasks": ["sphere-4", "matrix-quadratic-4"], "optimizers": ["muon", "sgd"]}
+    options = {"seeds": 1, "steps": 3, "tuning": {"budget": 2, "seeds": 1}, "jobs": 0}
+    with monkeypatch.context() as before_the_fix:
+        before_the_fix.setattr(Run, "revision", 0)
+        ob.run(suite, tmp_path, **options)
+    runs, compute = [], engine.compute
+    monkeypatch.setattr(engine, "compute", lambda u, *rest: runs.extend(u) or compute(u, *rest))
+    for _ in range(2):
+        ob.run(suite, tmp_path, **options)
+    assert [(run.entry.name, run.task.name) for run in runs] == [("muon", "matrix-quadratic-4")] * 3

@@ -16,6 +16,7 @@ from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import Result, Run, TaskRecord
 from optimizerbench.task import Instance, instance
+from optimizerbench.usercode import source
 
 _CPU_COORDINATES = 40_000
 """Per block: a few vectors of this size stay in a core's L2 cache through all the steps."""
@@ -40,10 +41,9 @@ def block_size(sample: Run, device: str) -> int:
 
 def schedule(run: Run) -> Schedule | str:
     """Return what a run will do, or the reason why that cannot be known."""
-    blank = Run(run.entry, (), run.task, 0, run.steps, run.dtype, run.measure)
     try:
-        with seeded(0):
-            return _program(blank).schedule(run.setting)
+        with seeded(0), source.running(run.entry.code):
+            return _program(run.cell).schedule(run.setting)
     except Untraceable as error:
         return str(error)
     except (RuntimeError, LookupError) as error:
@@ -52,8 +52,8 @@ def schedule(run: Run) -> Schedule | str:
 
 
 @functools.lru_cache(maxsize=4)
-def _program(blank: Run) -> Program:
-    return Program(blank)
+def _program(cell: Run) -> Program:
+    return Program(cell)
 
 
 def prepare(runs: Sequence[Run], device: str) -> None:

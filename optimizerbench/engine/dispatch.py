@@ -1,9 +1,8 @@
 """Choose a device and an engine, and compute runs on them."""
 
-import contextlib
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 
@@ -12,6 +11,7 @@ from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.replay import missing_compiler
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import EngineName, Result, Run
+from optimizerbench.task.instance import one_thread
 
 _ENGINES = ("auto", "compiled", "eager")
 _COMPILING = 3.0
@@ -50,7 +50,7 @@ def why_not_compiled(sample: Run) -> str:
     """Return what keeps a run from the compiled engine, or an empty string. Compiles nothing."""
     if sample.entry.convention.call == "ask-tell":
         return "ask-and-tell optimizers are not recorded"
-    with _one_thread():
+    with one_thread():
         plan = compiled.schedule(sample)
     return plan if isinstance(plan, str) else ""
 
@@ -83,18 +83,7 @@ def _say_once(message: str) -> None:
 
 def compute(runs: Sequence[Run], engine: EngineName, device: str) -> list[Result]:
     """Compute runs of one cell, in this process and on one thread."""
-    with _one_thread(), torch.enable_grad():
+    with one_thread(), torch.enable_grad():
         if engine == "compiled":
             return compiled.run_compiled(runs, device)
         return [run_eagerly(run, device) for run in runs]
-
-
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """A sum that is split between threads is rounded differently."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -56,12 +56,18 @@ def count_gpus(device: str, overdue: bool) -> Iterator[int]:
 
 def compute(
     runs: Sequence[Run], name: EngineName, device: str, overdue: bool
-) -> Iterator[list[Result] | Read]:
-    """Yield results in pieces, each of which restarts the time limit, and then what was read."""
+) -> Iterator[list[Result] | Read | engine.Refuted]:
+    """Yield results in pieces, each of which restarts the time limit, and then what was read.
+
+    If the audit refutes the compiled steps, that comes last instead.
+    """
     _load(runs[0])
-    for piece in [[run] for run in runs] if overdue or name == "eager" else [runs]:
-        yield engine.compute(piece, name, device)
-    yield _read(runs[0])
+    try:
+        for piece in [[run] for run in runs] if overdue or name == "eager" else [runs]:
+            yield engine.compute(piece, name, device)
+        yield _read(runs[0])
+    except engine.Refuted as refuted:
+        yield refuted
 
 
 def repeat(

@@ -11,6 +11,7 @@ from typing import Any
 from optimizerbench.engine import check_engine, estimated_seconds, resolve_device
 from optimizerbench.errors import HarnessError, InputError, unknown
 from optimizerbench.experiment import members, needs, pools, samples
+from optimizerbench.experiment.broken import why_broken
 from optimizerbench.experiment.editions import Editions, as_released
 from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
 from optimizerbench.experiment.ledger import Ledger
@@ -71,6 +72,7 @@ class Experiment:
         self._asked, self._engine, self._cluster = device, engine, cluster
         self.stopped: dict[tuple[str, str], str] = {}
         """After `run`: why an optimizer was stopped, by task and name."""
+        self._broken: dict[str, str] = {}
         self._look()
 
     def outstanding(self, cell: Cell) -> int:
@@ -101,6 +103,8 @@ class Experiment:
                 self._sweep(pool, Terms(self._engine, self.device, timeout))
             results = Results(self._store.folder)
             self._store.write_ranking(results.ranking())
+        if self._broken:
+            raise InputError("; ".join(f"{name} {why}" for name, why in self._broken.items()))
         return results
 
     def _look(self) -> None:
@@ -146,7 +150,7 @@ class Experiment:
     def _resumed(self, cell: Cell, manifest: Manifest) -> Cell:
         with contextlib.suppress(Damaged):
             record = self._store.cell(manifest, cell.task.name, cell.entry.name)
-            if record:
+            if record and record.revision == cell.sample.revision:
                 searches = cell.searches or record.searches
                 return dataclasses.replace(cell, searches=searches, runs=record.runs)
         return cell
@@ -213,6 +217,18 @@ class Experiment:
                     ledger.stop(cell, faults[cell.key])
             going = [cell for cell in self.cells if cell.key not in faults]
             Scheduler([functools.partial(job, CellJob, c) for c in going], pool).run()
+            self._withdraw_broken(ledger)
+
+    def _withdraw_broken(self, ledger: Ledger) -> None:
+        """A user's optimizer that only ever raises is reported, and not ranked last."""
+        users = [cell for cell in self.cells if not cell.entry.code.shipped]
+        stopped = {name for _, name in self.stopped}
+        for name in dict.fromkeys(c.entry.name for c in users if c.entry.name not in stopped):
+            own = [cell for cell in users if cell.entry.name == name]
+            if reason := why_broken(self._store, own):
+                self._broken[name] = reason
+                for cell in own:
+                    ledger.withdraw(cell, reason)
 
     def _to_sample(self) -> list[Cell]:
         """Optimizers of earlier commands stay in the ranking, so a task may be tried with them."""

@@ -1,5 +1,6 @@
 """One cell's sweep joined to its stored runs, so that only what is new is computed."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class CellJob:
         self._cell, self._runs, self._terms, self._ledger = cell, runs, terms, ledger
         self._limit = terms.timeout or units.run_limit(cell.sample)
         self._least = 1
+        self._refuted: engine.Refuted | None = None
         self._rounds = self._work()
 
     def next_round(self, least: int) -> list[Unit]:
@@ -44,9 +46,20 @@ class CellJob:
         self._ledger.stop(self._cell, fault)
 
     def _work(self) -> _Rounds:
-        choice, block = self._runs.choice(), 0
+        yield from self._sweep(self._runs.choice())
+        if refuted := self._refuted:
+            if self._terms.engine == "compiled":
+                raise InputError(f"{self._cell.entry.name} cannot be compiled: {refuted}")
+            if self._runs.files():  # Its searches may have come from them.
+                self._cell = dataclasses.replace(self._cell, searches=())
+            self._ledger.start_again(self._cell, refuted)
+            self._runs, self._refuted = Runs(self._runs.folder), None
+            yield from self._sweep(Choice("eager", str(refuted)))
+
+    def _sweep(self, choice: Choice | None) -> _Rounds:
+        block = 0
         wanting = sweep(self._cell, self._runs.histories)
-        while True:
+        while not self._refuted:
             try:
                 wanted = next(wanting)
             except StopIteration as end:
@@ -87,6 +100,9 @@ class CellJob:
     def _unit(self, pairs: Sequence[Pair], choice: Choice) -> Unit:
         def keep(answer: list[Any]) -> None:
             *pieces, read = answer
+            if isinstance(read, engine.Refuted):
+                self._refuted = self._refuted or read
+                return
             self._ledger.note(self._cell, read)
             self._runs.add(pairs, [result for piece in pieces for result in piece], choice)
             self._ledger.progress(self._cell, computed=len(pairs))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from optimizerbench.engine import estimated_seconds
+from optimizerbench.engine import Refuted, estimated_seconds
 from optimizerbench.errors import HarnessError
 from optimizerbench.experiment.calls import Read
 from optimizerbench.experiment.editions import Editions
@@ -26,21 +26,21 @@ class Ledger:
         self.stopped: dict[tuple[str, str], str] = {}
         self._store, self._manifest, self._editions = store, manifest, editions
         self._weights = {
-            cell: round(1e6 * estimated_seconds(cell.sample, "compiled")) for cell in cells
+            _names(cell): round(1e6 * estimated_seconds(cell.sample, "compiled")) for cell in cells
         }
-        self._left = {cell: cell.planned(len(cell.searches)) for cell in cells}
+        self._left = {_names(cell): cell.planned(len(cell.searches)) for cell in cells}
         self._met_machine: set[str] = set()
-        total = sum(self._weights[cell] * left for cell, left in self._left.items())
+        total = sum(self._weights[names] * left for names, left in self._left.items())
         self._bar = tqdm(total=total, bar_format=_BAR, disable=None, leave=False, smoothing=0)
 
     def close(self) -> None:
         self._bar.close()
 
     def progress(self, cell: Cell, computed: int = 0, found: int = 0) -> None:
-        self._left[cell] -= computed + found
-        self._bar.total -= found * self._weights[cell]
+        self._left[_names(cell)] -= computed + found
+        self._bar.total -= found * self._weights[_names(cell)]
         self._bar.set_postfix_str(f"{cell.entry.name} on {cell.task.name}", refresh=False)
-        self._bar.update(computed * self._weights[cell])
+        self._bar.update(computed * self._weights[_names(cell)])
 
     def note(self, cell: Cell, read: Read) -> None:
         """Store what some runs have read, before the runs themselves. It may raise a `Fault`."""
@@ -66,9 +66,9 @@ class Ledger:
 
     def stop(self, cell: Cell, fault: Fault) -> None:
         """Leave a cell unfinished. A fault of the machine in a second optimizer ends the sweep."""
-        task, name = cell.task.name, cell.entry.name
+        task, name = _names(cell)
         self.stopped[task, name] = str(fault)
-        self.progress(cell, found=self._left[cell])
+        self.progress(cell, found=self._left[_names(cell)])
         self._bar.clear()
         _log.warning(f"{name} is stopped on {task}: it {fault}")
         old = self._stored(cell) or _record(cell)
@@ -78,12 +78,30 @@ class Ledger:
             if len(self._met_machine) > 1:
                 raise HarnessError(f"{name}, like an optimizer before it, {fault}")
 
+    def withdraw(self, cell: Cell, reason: str) -> None:
+        """Take a finished cell out of the ranking."""
+        self._write(_record(cell, stopped=reason))
+
+    def start_again(self, cell: Cell, refuted: Refuted) -> None:
+        """Set aside the runs of a cell whose compiled steps have failed the audit."""
+        self._bar.clear()
+        _log.warning(f"{cell.entry.name} runs eagerly on {cell.task.name}: {refuted}")
+        self._store.set_aside(cell.key)
+        self.progress(cell, found=self._left[_names(cell)] - cell.planned())
+
     def _stored(self, cell: Cell) -> CellRecord | None:
-        return self._store.cell(self._manifest, cell.task.name, cell.entry.name)
+        record = self._store.cell(self._manifest, cell.task.name, cell.entry.name)
+        return record if record and record.revision == cell.sample.revision else None
 
     def _write(self, record: CellRecord) -> None:
         self._store.write_cell(self._manifest, record)
 
 
+def _names(cell: Cell) -> tuple[str, str]:
+    return cell.task.name, cell.entry.name
+
+
 def _record(cell: Cell, **outcome: Any) -> CellRecord:
-    return CellRecord(task=cell.task.name, optimizer=cell.entry.name, runs=cell.key, **outcome)
+    task, name = _names(cell)
+    revision = cell.sample.revision
+    return CellRecord(task=task, optimizer=name, runs=cell.key, revision=revision, **outcome)

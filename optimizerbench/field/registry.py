@@ -12,12 +12,18 @@ from optimizerbench.errors import InputError, unknown
 from optimizerbench.field import keywords, probing
 from optimizerbench.field.catalogue import fields, inherited, known
 from optimizerbench.field.space import space_of
-from optimizerbench.records import Code, Convention, Entry, SameAs, TaskRecord, as_setting
-from optimizerbench.task.instance import shapes
+from optimizerbench.records import (
+    STEP_SIZES,
+    Code,
+    Convention,
+    Entry,
+    SameAs,
+    TaskRecord,
+    as_setting,
+)
 from optimizerbench.task.validation import check_name
 from optimizerbench.usercode import source
 
-STEP_SIZES = ("lr", "learning_rate", "step_size")
 Isolate = Callable[[Callable[[], Convention]], Convention | None]
 """Calls a function where it can do no harm, and gives None if it does not come back."""
 
@@ -116,6 +122,7 @@ def _entry(name: str, code: Code, quirks: Mapping[str, Any], defaults: dict[str,
         max_dim=quirks.get("max_dim"),
         matrices_only=quirks.get("matrices_only", False),
         skip=quirks.get("skip", ""),
+        revised=quirks.get("revised", ""),
     )
 
 
@@ -149,7 +156,7 @@ def check_required(entry: Entry, given: Iterable[str]) -> None:
 
 def why_skipped(entry: Entry, task: TaskRecord) -> str:
     """Return why an optimizer cannot run a task, or an empty string if it can."""
-    sides = [(task.dim,)] if entry.convention.call == "ask-tell" else shapes(task)
+    sides = [(task.dim,)] if entry.convention.call == "ask-tell" else task.shapes
     if entry.matrices_only and any(len(shape) != 2 for shape in sides):
         return "takes matrices only"
     if entry.max_dim is not None and any(n > entry.max_dim for shape in sides for n in shape):

@@ -1,6 +1,7 @@
 """The frozen types that pass between the layers."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -15,10 +16,30 @@ Dtype = Literal["float32", "float64"]
 Measure = Literal["evaluated", "master"]
 Offset = Literal["scalar", "vector"]
 Status = Literal["completed", "diverged", "failed"]
+Revised = Literal["", "everywhere", "on matrices"]
 EngineName = Literal["eager", "compiled"]
 
+Shapes = tuple[tuple[int, ...], ...]
 Setting = tuple[tuple[str, Any], ...]
 """Constructor keywords, sorted by name. Make one with `as_setting`."""
+
+
+_VALIDATIONS = 10
+STEP_SIZES = ("lr", "learning_rate", "step_size")
+"""The usual names of the step size."""
+
+
+def step_size_among(axes: Mapping[str, Sequence[Any]]) -> str:
+    """Return the tuned keyword that is the step size: by its name, or else the longest axis."""
+    tuned = [axis for axis, values in axes.items() if len(values) > 1 and not axis.endswith("]")]
+    named = [axis for axis in STEP_SIZES if axis in tuned]
+    return named[0] if named else max(tuned, key=lambda axis: len(axes[axis]), default="")
+
+
+def validation_steps(steps: int) -> list[int]:
+    """Return the numbers of evaluations after which a training run is validated."""
+    count = min(steps, _VALIDATIONS)
+    return [round(steps * point / count) for point in range(1, count + 1)]
 
 
 def as_setting(keywords: Mapping[str, Any]) -> Setting:
@@ -75,6 +96,7 @@ class TaskRecord:
     code: Code
     box: tuple[float, float] = (-10.0, 10.0)
     offset: Offset = "scalar"
+    shapes: Shapes = field(default=(), compare=False, repr=False)
     sketch: Sketch | None = field(default=None, compare=False, repr=False)
     """What a user's task was in the process that described it. Every other one must agree."""
 
@@ -121,6 +143,8 @@ class Entry:
     matrices_only: bool = field(default=False, compare=False)
     skip: str = field(default="", compare=False)
     """Why it can run no task at all."""
+    revised: Revised = field(default="", compare=False)
+    """Where a fix to the engine has changed its numbers since format 1."""
 
 
 @dataclass(frozen=True)
@@ -141,9 +165,16 @@ class Run:
         return replace(self, setting=(), seed=0)
 
     @property
+    def revision(self) -> int:
+        """Count the fixes that have changed these runs' numbers, so that no others go stale."""
+        matrices = any(len(shape) > 1 for shape in self.task.shapes)
+        return int(self.entry.revised in ("everywhere", "on matrices" if matrices else None))
+
+    @property
     def cell_key(self) -> str:
         """With the setting and the seed, this is the run's key in the store."""
-        return digest(PROTOCOL_VERSION, parts_of(self, but=("setting", "seed")))
+        parts = parts_of(self, but=("setting", "seed"))
+        return digest(PROTOCOL_VERSION, parts, *[self.revision] if self.revision else [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,3 +190,7 @@ class Result:
     """What the optimizer raised, if it failed."""
     why_eager: str = ""
     """Why the compiled engine handed this run to the eager one."""
+    validation: np.ndarray | None = None
+    """On a training task, the validation loss at each of `validation_steps`."""
+    metric: float = math.nan
+    """The task's own metric after the last update, if it has one."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from optimizerbench.ranking import Standings
-from optimizerbench.records import Setting
+from optimizerbench.records import STEP_SIZES, Setting
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
 
@@ -51,7 +51,7 @@ def target(given: str | float) -> str:
 
 
 def setting(keywords: Setting) -> str:
-    ordered = sorted(keywords, key=lambda item: item[0] != "lr")
+    ordered = sorted(keywords, key=lambda item: item[0] not in STEP_SIZES)
     return ", ".join(f"{keyword}={_value(value)}" for keyword, value in ordered) or "defaults"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from optimizerbench.records import step_size_among
 from optimizerbench.results import Results
 from optimizerbench.results.flags import by_axis
 
@@ -31,7 +32,7 @@ def sensitivity(results: Results, task: str, name: str) -> tuple[str, list[float
 
     The loss is a tuning score, the geometric mean over a run, at the best of the other keywords.
     """
-    keyword = _step_size(results, name)
+    keyword = step_size_among(results.manifest.optimizers[name].details["space"])
     scores: dict[float, dict[str, list[float]]] = {}
     for search in results.searches(task, name):
         for trial in search.trials:
@@ -43,10 +44,3 @@ def sensitivity(results: Results, task: str, name: str) -> tuple[str, list[float
     lowest = [min(sum(s) / len(s) for s in scores[value].values()) for value in values]
     with np.errstate(over="ignore"):
         return keyword, values, np.exp(lowest).tolist()
-
-
-def _step_size(results: Results, name: str) -> str:
-    """Return `lr`, or for an optimizer that has another knob its longest axis."""
-    space = results.manifest.optimizers[name].details["space"]
-    tuned = [axis for axis, values in space.items() if len(values) > 1]
-    return "lr" if "lr" in tuned else max(tuned, key=lambda axis: len(space[axis]), default="")

@@ -117,7 +117,7 @@ def data_of(task: TaskRecord) -> Mapping[str, Tensor]:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """A sum rounds otherwise when it is split between threads."""
+    """A sum that is split between threads is rounded differently."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -1,5 +1,6 @@
 """From the names that users type to tasks. Shipped files and a user's are loaded alike."""
 
+import dataclasses
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from optimizerbench import records, resources
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.task import identity
-from optimizerbench.task.instance import Instance, check_box, holds_box, instance
+from optimizerbench.task.instance import Instance, check_box, holds_box, instance, shapes
 from optimizerbench.task.validation import check_loss, check_name, check_shapes, checked_box
 from optimizerbench.usercode import source
 
@@ -77,6 +78,7 @@ def get_task(
 def _examined(task: Task, dtype: str) -> Task:
     check_box(task, dtype)
     check_shapes(task)
+    task = dataclasses.replace(task, shapes=shapes(task))
     usual = task.code.shipped and task.box == records.TaskRecord.box
     if not usual or task.dim <= _LARGEST_TRIED:
         check_loss(task, dtype)

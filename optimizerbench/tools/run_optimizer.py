@@ -33,12 +33,12 @@ def run_optimizer(
     `seeds` lists the seeds, or counts them from 0. A run is +inf once it diverges or raises.
     """
     entry = field.get_entry(optimizer, fixed=hyperparameters)
-    task = get_task(task) if isinstance(task, str) else task
     setting = as_setting(hyperparameters or {})
     field.check_keywords(entry, dict(setting))
     for kind, value, valid in (("dtype", dtype, Dtype), ("measure", measure, Measure)):
         if value not in get_args(valid):
             raise unknown(kind, str(value), get_args(valid))
+    task = get_task(task, dtype=dtype) if isinstance(task, str) else task
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise InputError(f"steps must be a whole number above 0, not {steps!r}")
     if reason := field.why_skipped(entry, task):

@@ -51,6 +51,11 @@ class Contents:
         """The same in every process, wherever the text lies and whatever it is called."""
         return self._hash.hexdigest()[:24]
 
+    def add_module(self, module: ModuleType) -> None:
+        """Walk all of a module's variables, since what will be used of it is not known."""
+        names = [name for name in vars(module) if not name.startswith("__")]
+        self._variables(vars(module), names, [])
+
     def restore(self) -> list[str]:
         """Give every variable, container, tensor and generator the value that it had.
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from optimizerbench.records import Code
 from optimizerbench.usercode import imports, inputs, watch
+from optimizerbench.usercode.contents import Contents
 from optimizerbench.usercode.libraries import RESERVED, is_users, is_users_module
 
 _IMPORTERS = ("importlib", "importlib._bootstrap", "pkgutil")
@@ -46,7 +47,9 @@ class Copy:
         """The modules that it found on disk."""
         self.inputs = inputs.Inputs(code.folder)
         self.search = [code.folder, *sys.path] if code.live is None else sys.path
-        self._code = code
+        self.late = Contents(None, is_users_module)
+        """The modules that were first imported inside a function, as they were then."""
+        self._code, self._depth = code, 0
         self._modules: dict[str, ModuleType] = {}
         self._answers: dict[tuple[Any, ...], Any] = {}
 
@@ -59,7 +62,8 @@ class Copy:
     def module(self, name: str) -> ModuleType:
         with self.running():
             self._claim(name.partition(".")[0])
-            return importlib.import_module(name)
+            with self._nested():
+                return importlib.import_module(name)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -124,10 +128,23 @@ class Copy:
 
     @contextlib.contextmanager
     def _importing(self, top: str) -> Iterator[None]:
+        known = set(self._modules)
         self._claim(top)
-        yield
+        with self._nested():
+            yield
+        for name in () if self._depth else self._modules.keys() - known:
+            self.late.add_module(self._modules[name])
         if not self._code.shipped and not is_users_module(top):
             self.inputs.read(f"library {top}")
+
+    @contextlib.contextmanager
+    def _nested(self) -> Iterator[None]:
+        """Count the imports that are under way."""
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
 
     def _claim(self, top: str) -> None:
         """Put this copy's own modules of a package in the place of any others."""

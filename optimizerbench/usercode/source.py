@@ -132,27 +132,31 @@ def inputs_of(code: Code) -> dict[str, str]:
     return {name: found for name, found in inputs.report().items() if name not in own}
 
 
-def contents_of(code: Code) -> Contents:
-    """Walk what a user's code can reach. That of an installed optimizer ends at its package."""
+def undo_of(code: Code) -> Callable[[], list[str]]:
+    """Return a function that puts back all that a user's code can reach, and names what changed.
+
+    The reach of an installed optimizer ends at its package.
+    """
     top = code.origin.replace(":", ".").partition(".")[0]
     if top in SHIPPED_PACKAGES and code.live is None:
-        return Contents(None, is_users_module)
+        return list
 
     def enters(module: str) -> bool:
         return is_users_module(module) or (code.live is None and module.partition(".")[0] == top)
 
-    return Contents(load(code), enters)
+    kept = [Contents(load(code), enters), *([copies.of(code).late] if code.copy else [])]
+    return lambda: [name for contents in kept for name in contents.restore()]
 
 
 @contextlib.contextmanager
 def undoing(code: Code) -> Iterator[None]:
     """Let code run, and undo what it writes to its classes, modules and closures meanwhile."""
-    before = contents_of(code)
+    undo = undo_of(code)
     try:
         with running(code):
             yield
     finally:
-        before.restore()
+        undo()
 
 
 def explain(error: BaseException) -> str:

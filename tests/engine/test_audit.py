@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from plain_loop import plain_run
@@ -163,6 +164,36 @@ def test_a_refuted_optimizer_runs_eagerly_and_says_why(caplog):
     assert "Hidden runs eagerly: the audit found that in update 200" in caplog.text
     with pytest.raises(ob.InputError, match="cannot be compiled: the audit found"):
         ob.run_optimizer(Hidden, "sphere-16", 1, STEPS, {"lr": 0.001}, engine="compiled")
+
+
+def test_a_refuted_cell_is_computed_eagerly_from_its_first_run(tmp_path, caplog):
+    """At this step size the late phase is invisible, so the first command keeps compiled runs."""
+
+    def run(out, rates, engine="auto"):
+        suite = {"tasks": "sphere-16", "optimizers": [Hidden], "seeds": 2, "steps": STEPS}
+        tuning = {"method": "grid", "seeds": 1}
+        return ob.run(
+            suite, tmp_path / out, jobs=0, engine=engine, space={"lr": rates}, tuning=tuning
+        )
+
+    assert run("out", [0.5]).cell("sphere-16", "Hidden").engine == "compiled"
+    found, expected = run("out", [1e-4, 1e-3]), run("eager", [1e-4, 1e-3], "eager")
+    cell = found.cell("sphere-16", "Hidden")
+    assert (cell.engine, "in update 200" in cell.why_eager) == ("eager", True)
+    assert "Hidden runs eagerly on sphere-16: the audit found" in caplog.text
+    np.testing.assert_array_equal(*(r.histories("sphere-16", "Hidden") for r in (found, expected)))
+    assert set(pd.read_parquet(tmp_path / "out" / "runs" / cell.runs).engine) == {"eager"}
+    assert list((tmp_path / "out").glob("refuted/*/*.parquet"))
+    with pytest.raises(ob.InputError, match="cannot be compiled: the audit found"):
+        run("compiled", [1e-4, 1e-3], "compiled")
+
+
+@pytest.mark.parametrize("name", ["muon", "adamuon", "normuon"])
+def test_products_in_16_bits_raise_no_false_alarm_and_hide_no_error(name, monkeypatch):
+    assert compute(name, "matrix-quadratic-1024", 1e-3)[0].engine == "compiled"
+    plant_in_kernels(monkeypatch, overshoot)
+    with pytest.raises(engine.Refuted):
+        compute(name, "matrix-quadratic-1024", 0.1)
 
 
 def test_check_reports_a_refutation(monkeypatch):

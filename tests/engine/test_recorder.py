@@ -329,6 +329,25 @@ def reads_the_clock_behind_a_branch(p, g, lr, t, state):
         reads_the_clock(p, g, lr, t, state)
 
 
+def only_every(period):
+    calls = 0
+
+    def decorate(rule):
+        def sometimes(*args):
+            nonlocal calls
+            calls += 1
+            return None if calls % period else rule(*args)
+
+        return sometimes
+
+    return decorate
+
+
+@only_every(50)
+def counts_in_a_decorator(p, g, lr, t, state):
+    p.sub_(g, alpha=lr)
+
+
 def remembers_everything(p, g, lr, t, state):
     state.setdefault("all", []).append(t)
     p.sub_(g, alpha=lr)
@@ -339,6 +358,7 @@ def remembers_everything(p, g, lr, t, state):
     [
         (counts_in_a_global, "outside the optimizer, in CALLS"),
         (adds_to_a_global_tensor, "a tensor outside the optimizer's state"),
+        (counts_in_a_decorator, "outside the optimizer, in calls"),
         (counts_in_a_namespace, "outside the optimizer, in SETTINGS"),
         (tosses_a_global_coin, "outside the optimizer, in GENERATOR"),
         (tosses_its_own_coin, "holds a generator"),

@@ -6,6 +6,7 @@ What the recorder never saw, such as a counter in a closure, goes on in the real
 and shows in the step where it matters.
 """
 
+import collections
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,7 +18,7 @@ from torch import Tensor
 from optimizerbench.engine import methods
 from optimizerbench.engine.audit import rounding
 from optimizerbench.engine.loop import Loop
-from optimizerbench.engine.record import Schedule, Untraceable
+from optimizerbench.engine.record import Schedule, Trace, Untraceable
 from optimizerbench.engine.record.draws import Stream, keyed_draws
 from optimizerbench.engine.record.graph import Spec
 from optimizerbench.engine.record.program import World
@@ -30,6 +31,7 @@ from optimizerbench.task import instance
 
 _FAULT = Slot("error", Spec((), torch.bool))
 _NUDGES = 32
+_SELDOM = 0.1
 
 
 class Refuted(Exception):
@@ -71,6 +73,7 @@ class _Follower(Loop):
         """The compiled losses, for as long as they are those of the run that was computed."""
         self._block, self._schedule = block, schedule
         self._slots: Slots = {}
+        self._tipped = collections.Counter[Trace]()
         self._spent, self._on_course = 0, True
         block.pose([self.problem] * block.size)
 
@@ -120,8 +123,11 @@ class _Follower(Loop):
             excess = {slot: each for slot, each in excess.items() if not _is_state(slot)}
         if excess:
             compiled = {slot: value.clone() for slot, value in compiled.items()}
-            movements = self._movements(slots, before, excess)
-            for slot, left in rounding.unexplained(excess, movements).items():
+            excess = rounding.unexplained(excess, self._movements(slots, before, excess, dtype))
+            if excess and self._may_have_tipped():
+                coarse = self._movements(slots, before, excess, torch.bfloat16)
+                excess = rounding.unexplained(excess, coarse)
+            for slot, left in excess.items():
                 pair = (values[slot].flatten()[left.argmax()].item() for values in (real, compiled))
                 raise _Parted(self._difference(slot, *pair))
             for slot, buffer in self._slots.items():
@@ -130,6 +136,13 @@ class _Follower(Loop):
             self.replayed += [compiled[self._loss(i)].item() for i in range(expected)]
         self._spent = len(self.losses)
         return compiled
+
+    def _may_have_tipped(self) -> bool:
+        """Now and then a sum's order tips a 16-bit matrix product, which no fine nudge does."""
+        trace = self._schedule.traces[self.update]
+        self._tipped[trace] += 1
+        seldom = self._tipped[trace] <= 1 + _SELDOM * self._schedule.traces.count(trace)
+        return seldom and rounding.has_narrow_products(trace)
 
     def _numbers(self) -> Tensor:
         """Return this step's host numbers, [column, run]."""
@@ -140,12 +153,14 @@ class _Follower(Loop):
         self._slots, (fault, *losses) = self._block.step(trace, numbers, slots, op_by_op)
         return self._slots | {_FAULT: fault} | {self._loss(i): x for i, x in enumerate(losses)}
 
-    def _movements(self, slots: Slots, before: Slots, judged: Iterable[Slot]) -> Iterator[Slots]:
+    def _movements(
+        self, slots: Slots, before: Slots, judged: Iterable[Slot], dtype: torch.dtype
+    ) -> Iterator[Slots]:
         """Yield how far the step's results move when its inputs are off by a few roundings.
 
         A kernel rounds less often than the real step, so the graph is also run op by op.
         """
-        generator, dtype = torch._C.Generator().manual_seed(0), self.problem.start.dtype
+        generator = torch._C.Generator().manual_seed(0)
         for op_by_op, turn in itertools.product(
             (False, True), range(2 + _NUDGES // self._block.size)
         ):

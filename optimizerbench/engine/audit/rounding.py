@@ -9,8 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
-from optimizerbench.engine.record.trace import Slot
+from optimizerbench.engine.record.tensors import NARROW
+from optimizerbench.engine.record.trace import Slot, Trace
 
 Values = Mapping[Slot, Tensor]
 
@@ -20,6 +22,7 @@ _OF_SUM = {torch.float32: 2e-4, torch.float64: 1e-10}
 _OF_CHANGE = {torch.float32: 3e-4, torch.float64: 1e-5}
 """Some optimizers compute in float32 whatever the parameters' dtype."""
 _NUDGE, _SPREADS = 5, 4
+_COARSE_NUDGE = 1e-3
 _COARSE = 0.01
 
 
@@ -84,10 +87,24 @@ def nudge(values: Tensor, dtype: torch.dtype, generator: torch.Generator) -> Non
     counts_up_to = 0.1 / torch.finfo(values.dtype).eps
     if (values == values.round()).all() and (values.abs() < counts_up_to).all():
         return
-    size = _NUDGE * _OF_VALUE[_precision(values, dtype)]
+    size = _COARSE_NUDGE if dtype in NARROW else _NUDGE * _OF_VALUE[_precision(values, dtype)]
     for shape in (values.shape, (len(values), *[1] * (values.dim() - 1))):
         shares = torch.empty(shape, dtype=torch.float64).uniform_(-size, size, generator=generator)
         values.mul_((1 + shares).to(values))
+
+
+def has_narrow_products(trace: Trace) -> bool:
+    """Tell whether a graph multiplies matrices that are held in 16 bits."""
+    return any(
+        str(node.target).split(".")[1].endswith(("mm", "mv"))
+        and any(_is_narrow(each) for each in (node, *node.users))
+        for node in trace.graph.fx.nodes
+        if isinstance(node.target, torch._ops.OpOverload)
+    )
+
+
+def _is_narrow(node: Node) -> bool:
+    return node.meta["spec"] is not None and node.meta["spec"].dtype in NARROW
 
 
 def is_lost(position: Tensor, start: Tensor) -> bool:

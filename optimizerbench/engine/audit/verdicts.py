@@ -65,8 +65,7 @@ def _passed(path: Path, reach: Reach) -> bool:
 
 def _verdict_file(block: Block, run: Run) -> Path:
     """A library's verdict holds for all settings with the same graphs, a user's for one."""
-    code = run.entry.code
-    setting = run.setting if code.modules or code.live is not None else ()
+    setting = () if run.entry.code.shipped else run.setting
     machine = _engine(), toolchain(block.device), block.size
     key = digest(run.cell_key, repr(setting), block.identity, machine)
     return resources.cache() / "audits" / f"{key}.json"

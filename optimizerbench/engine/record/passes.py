@@ -23,7 +23,6 @@ from optimizerbench.engine.record.shadows import shadowed
 from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.tensors import Tracker, untracked
 from optimizerbench.usercode import source
-from optimizerbench.usercode.contents import Contents
 
 aten = torch.ops.aten
 MAX_PATHS, MAX_BRANCHES = 64, 12
@@ -36,8 +35,8 @@ class Recording:
     graph: Graph
     host: HostCode
     constants: dict[int, Tensor]
-    surroundings: Contents
-    """What the code can reach outside the optimizer. No step may change it."""
+    undo: Callable[[], list[str]]
+    """Puts back what the code can reach outside the optimizer, which no step may change."""
     fixed_seeds: set[int] = field(default_factory=set)
 
 
@@ -159,7 +158,7 @@ class Pass(TorchFunctionMode):
             return f"it raises {source.explain(error)}"
         finally:
             self.tracker.release()
-            if changed := self._recording.surroundings.restore():
+            if changed := self._recording.undo():
                 raise Untraceable(f"it keeps state outside the optimizer, in {changed[0]}")
 
     def _is_fixed(self, seed: Any) -> bool:

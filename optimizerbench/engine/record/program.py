@@ -88,7 +88,7 @@ class Program:
         return Schedule(tuple(traces), _as_rows(tape, [len(trace.columns) for trace in traces]))
 
     def _record(self, state: State, numbers: Sequence[Any], setting: Setting) -> Trace:
-        recording = Recording(Graph(), HostCode(), {}, source.contents_of(self._run.entry.code))
+        recording = Recording(Graph(), HostCode(), {}, source.undo_of(self._run.entry.code))
         names = [f"h{index}" for index in range(len(numbers))]
 
         def scalars(path: Pass) -> list[Scalar]:

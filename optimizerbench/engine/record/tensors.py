@@ -20,6 +20,7 @@ _SCATTERS = {
     name: getattr(aten, f"{name}_scatter").default for name in ("slice", "select", "diagonal")
 }
 NARROW = (torch.float16, torch.bfloat16)
+_SUMMED_PRODUCTS = {"addmm", "addmv", "baddbmm"}
 _KEEP_THE_NUMBER = {"mul", "div", "floor_divide"}
 _ROUND_THE_NUMBER = {
     "add", "sub", "rsub", "pow", "remainder", "fmod", "lt", "le", "gt", "ge", "eq", "ne",
@@ -170,6 +171,8 @@ class Tracker(TorchDispatchMode):
             return self._masked_fill(args, spec)
         if name in _FILLS or name in ("full", "fill", "scalar_tensor"):
             return self.graph.full(_FILLS[name] if name in _FILLS else args[-1], spec)
+        if name in _SUMMED_PRODUCTS and spec.dtype in NARROW:  # Batched, each part would round.
+            return self._in_32_bits(op, args, kwargs, spec)
         if not spec.shape and op._overloadname == "Tensor" and torch.Tag.pointwise in op.tags:
             args = self._numbers_as_nodes(args)
         elif narrow := _narrow_dtype(op, args):
@@ -182,9 +185,7 @@ class Tracker(TorchDispatchMode):
         A factor or divisor keeps 32 bits, and any other number is rounded to 16 first.
         """
         if _name(op) in _KEEP_THE_NUMBER and args[0].dtype == narrow:
-            wide = self.graph.convert(self.read(args[0]), Spec(tuple(args[0].shape), torch.float32))
-            result = self._call(op, (wide, *args[1:]), kwargs, spec._replace(dtype=torch.float32))
-            return self.graph.convert(result, spec)
+            return self._in_32_bits(op, args, kwargs, spec)
 
         def rounded(value: Any) -> Any:
             if isinstance(value, Tensor) and not value.dim():
@@ -193,6 +194,15 @@ class Tracker(TorchDispatchMode):
             return torch.tensor(value, dtype=narrow).item() if is_float else value
 
         return self._call(op, map_aggregate(args, rounded), map_aggregate(kwargs, rounded), spec)
+
+    def _in_32_bits(self, op: Any, args: Any, kwargs: Any, spec: Spec) -> Node:
+        def widened(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            return self.graph.convert(self.read(value), Spec(tuple(value.shape), torch.float32))
+
+        wide = spec._replace(dtype=torch.float32)
+        return self.graph.convert(self._call(op, map_aggregate(args, widened), kwargs, wide), spec)
 
     def _masked_fill(self, args: Any, spec: Spec) -> Node:
         """`x[mask] = number`. Any other assignment by a mask cannot be batched."""

@@ -90,6 +90,18 @@ class Store:
     def runs(self, key: str) -> Runs:
         return Runs(self.folder / "runs" / key)
 
+    def set_aside(self, key: str) -> None:
+        """Take runs out of use. The records go first, so that none vouches for missing runs."""
+        try:
+            for path in self.record_files():
+                if read_record(path).runs == key:
+                    path.unlink()
+            for path in self.runs(key).files():
+                (self.folder / "refuted" / key).mkdir(parents=True, exist_ok=True)
+                path.rename(self.folder / "refuted" / key / path.name)
+        except OSError as error:
+            raise HarnessError(f"cannot write to {self.folder}: {error}") from error
+
     def write_ranking(self, ranking: dict[str, Any]) -> None:
         self._write(self.folder / "ranking.json", to_json(ranking))
 

@@ -74,6 +74,8 @@ class CellRecord(_Document):
     optimizer: str
     runs: Digest
     """The folder under runs/ that holds its histories."""
+    revision: int = 0
+    """That of its runs. A record of another revision is not resumed."""
     skipped: str = ""
     stopped: str = ""
     """Why the latest command could not finish it. `seeds` then counts an earlier command's."""

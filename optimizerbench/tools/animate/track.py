@@ -14,7 +14,7 @@ from optimizerbench.engine import methods
 from optimizerbench.engine.loop import Loop
 from optimizerbench.errors import InputError
 from optimizerbench.field.space import space_of
-from optimizerbench.records import Entry, Run, Setting, TaskRecord, as_setting
+from optimizerbench.records import Entry, Run, Setting, TaskRecord, as_setting, step_size_among
 from optimizerbench.task import instance
 from optimizerbench.usercode import source
 
@@ -53,12 +53,8 @@ def setting_for(
     single = {a.keyword: a.values[0] for a in space.axes if len(a.values) == 1 and a.entry is None}
     cloud = {k: v for k, v in visible.items() if perturbed and k in entry.defaults}
     base = single | cloud | dict(given)
-    free = {
-        axis.name: axis.values
-        for axis in space.axes
-        if axis.name not in base and axis.entry is None
-    }
-    keyword = max(free, key=lambda name: len(free[name]), default="")
+    free = {axis.name: axis.values for axis in space.axes if axis.keyword not in base}
+    keyword = step_size_among(free)
     options = [base | {keyword: value} for value in free[keyword]] if keyword else [base]
     runs = [Run(entry, as_setting(s), task, seed, steps, "float64", "master") for s in options]
     results = engine.compute(runs, "eager", "cpu")

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-from optimizerbench.field.registry import STEP_SIZES
 from optimizerbench.field.space import space_of
-from optimizerbench.records import Entry
+from optimizerbench.records import Entry, step_size_among
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,8 @@ class Subject:
     @classmethod
     def of(cls, entry: Entry) -> Self:
         space = space_of(entry)
-        values = {axis.keyword: axis.values for axis in space.axes}
-        knob = next((k for k in (*STEP_SIZES, "max_lr", "sigma") if k in values), "")
+        values = {axis.name: axis.values for axis in space.axes}
+        knob = step_size_among(values)
         rest = {k: v for k, v in space.middle if k != knob and entry.defaults.get(k) is None}
         return cls(entry, knob, values.get(knob, (None,)), rest)
 

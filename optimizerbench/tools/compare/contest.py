@@ -10,11 +10,12 @@ from typing import Any
 
 from optimizerbench import resources
 from optimizerbench.errors import InputError
+from optimizerbench.experiment.broken import why_broken
 from optimizerbench.experiment.contestants import Contestant
 from optimizerbench.experiment.execute import Experiment
 from optimizerbench.experiment.plan import Cell
-from optimizerbench.records import as_setting, digest
-from optimizerbench.results import Results, evaluation_runs
+from optimizerbench.records import digest
+from optimizerbench.results import Results
 from optimizerbench.results.store import Store
 from optimizerbench.suite import Suite, read_suite
 from optimizerbench.task import Task
@@ -133,19 +134,6 @@ def _run(
         if name in cells:
             raise InputError(f"{name} was stopped on {task}: it {reason}")
     for name, own in cells.items():
-        messages = [message for cell in own for message in _messages(results, cell)]
-        if all(messages):
-            raise InputError(f"{name} fails on every setting: {max(messages, key=messages.count)}")
+        if reason := why_broken(Store(results.folder), own):
+            raise InputError(f"{name} {reason}")
     return results
-
-
-def _messages(results: Results, cell: Cell) -> list[str]:
-    """Return what each of a cell's runs raised, in tuning and in evaluation."""
-    searches = results.searches(cell.task.name, cell.entry.name)
-    pairs = evaluation_runs(searches, cell.suite.seeds) + [
-        (as_setting(trial.setting), seed)
-        for repeat, search in enumerate(searches)
-        for trial in search.trials
-        for seed in cell.suite.tuning.seeds_of(repeat)
-    ]
-    return Store(results.folder).runs(cell.key).texts(pairs, "message")
