@@ -289,7 +289,7 @@ def test_damage_outside_the_command_makes_a_cell_missing(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("manifest.json", '{"format": 2}', "format 2"),
+        ("manifest.json", '{"format": 3}', "format 3"),
         ("manifest.json", '{"name": "my app"}', "not a results folder"),
         ("runs/notes.txt", "mine", "not a results folder"),
     ],

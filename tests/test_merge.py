@@ -97,7 +97,7 @@ def manifest_with(**keys):
         (other_engine, "ran on two engines"),
         (manifest_with(device="cuda"), "the device is 'cpu' in one and 'cuda'"),
         (manifest_with(versions={"torch": "1.0"}), "torch is"),
-        (manifest_with(format=2), "format 2"),
+        (manifest_with(format=3), "format 3"),
         (lambda *_: None, "there are no results"),
     ],
 )

@@ -158,8 +158,8 @@ def test_damage_and_other_formats_are_named(published, tmp_path):
     (tmp_path / "ackley-8.npz").write_bytes(b"cut short")
     with pytest.raises(ob.InputError, match=r"cannot read .*ackley-8\.npz"):
         ob.load(tmp_path).ranking()
-    (tmp_path / "published.json").write_text('{"format": 2}')
-    with pytest.raises(ob.InputError, match="format 2"):
+    (tmp_path / "published.json").write_text('{"format": 3}')
+    with pytest.raises(ob.InputError, match="format 3"):
         ob.load(tmp_path)
 
 

@@ -31,6 +31,21 @@ def test_runs_come_back_exactly_and_pandas_reads_them(tmp_path, dtype):
     np.testing.assert_array_equal(np.stack(frame.history), histories)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_validation_losses_and_metrics_come_back_exactly(tmp_path, dtype):
+    series = np.random.default_rng(0).random((3, 4)).astype(dtype)
+    series[1, 2:], metrics = np.inf, np.array([0.1, np.nan, 0.3])
+    for seeds in ([2, 0], [1]):
+        ran = np.ones(7, dtype), "completed", "eager", "cpu"
+        results = [Result(*ran, validation=series[s], metric=metrics[s]) for s in seeds]
+        Runs(tmp_path).add([(SETTING, s) for s in seeds], results, Choice("eager", ""))
+    runs, pairs = Runs(tmp_path), [(SETTING, seed) for seed in range(3)]
+    np.testing.assert_array_equal(runs.validation(pairs), series, strict=True)
+    np.testing.assert_array_equal(runs.metrics(pairs), metrics, strict=True)
+    about = pq.read_schema(runs.files()[0]).metadata[b"optimizerbench"]
+    assert json.loads(about)["format"] == 2
+
+
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "file"
     path.write_text("old")
@@ -41,10 +56,10 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("manifest.json", "format 2"), ("notes.txt", "not a results folder")]
+    ("name", "cause"), [("manifest.json", "format 3"), ("notes.txt", "not a results folder")]
 )
 def test_a_foreign_folder_is_refused(tmp_path, name, cause):
-    (tmp_path / name).write_text('{"format": 2}')
+    (tmp_path / name).write_text('{"format": 3}')
     with pytest.raises(InputError, match=cause):
         Store(tmp_path).manifest()
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter, computed_field
 
 from optimizerbench import resources
 from optimizerbench.errors import InputError
@@ -15,7 +15,6 @@ from optimizerbench.results.store.files import atomic
 from optimizerbench.results.store.folder import read_document
 from optimizerbench.results.store.manifest import CellRecord, Manifest
 
-FORMAT = 1
 INDEX = "published.json"
 _CELLS = "cells.json"
 
@@ -30,11 +29,16 @@ class Provenance(BaseModel):
 
 
 class Index(BaseModel):
-    format: int = FORMAT
     provenance: Provenance
     history_seeds: int
     """Histories are held for this many seeds, from seed 0."""
     manifest: Manifest
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def format(self) -> int:
+        """It rises with the store's, so that a reader of format 1 refuses a training task."""
+        return self.manifest.format
 
 
 class PublishedCell(BaseModel):
@@ -61,7 +65,7 @@ class Archive:
         self.folder = Path(folder).expanduser()
 
     def index(self) -> Index:
-        index = read_document(self.folder / INDEX, Index, FORMAT)
+        index = read_document(self.folder / INDEX, Index)
         if index is None:
             raise InputError(f"there is no published suite in {self.folder}")
         return index

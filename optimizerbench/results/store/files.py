@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 from optimizerbench.errors import HarnessError, InputError
 
-FORMAT = 1
-"""The version of the folder's layout and columns."""
+FUNCTIONS, TRAINING = FORMATS = 1, 2
+"""Versions of the layout and columns. A file has the second only if it holds a training task."""
 DRAFT = f".{'[0-9a-f]' * 32}.tmp"
 """Matches the hidden file of a write that has not finished."""
 
@@ -24,9 +24,10 @@ class Damaged(HarnessError):
         self.path = path
 
 
-def check_format(path: Path, document: Any, version: int = FORMAT) -> None:
-    if isinstance(document, dict) and document.get("format", version) != version:
-        raise InputError(f"{path} has format {document['format']}; this release reads {version}")
+def check_format(path: Path, document: Any) -> None:
+    if isinstance(document, dict) and document.get("format", FUNCTIONS) not in FORMATS:
+        known = " and ".join(map(str, FORMATS))
+        raise InputError(f"{path} has format {document['format']}; this release reads {known}")
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from optimizerbench.errors import HarnessError, InputError
 from optimizerbench.records import digest
-from optimizerbench.results.store.files import FORMAT, Damaged, atomic, check_format
+from optimizerbench.results.store.files import Damaged, atomic, check_format
 from optimizerbench.results.store.manifest import CellRecord, Manifest
 from optimizerbench.results.store.runs import Runs
 
@@ -118,18 +118,18 @@ def read_record(path: Path) -> CellRecord:
     return _read(path, CellRecord)
 
 
-def read_document(path: Path, kind: type[Document], version: int) -> Document | None:
+def read_document(path: Path, kind: type[Document]) -> Document | None:
     """Read a file that no command can compute again, if it is there."""
     try:
-        return _read(path, kind, version) if path.is_file() else None
+        return _read(path, kind) if path.is_file() else None
     except Damaged as damage:
         raise InputError(f"cannot read {path}: {damage.__cause__}") from damage
 
 
-def _read(path: Path, kind: type[Document], version: int = FORMAT) -> Document:
+def _read(path: Path, kind: type[Document]) -> Document:
     try:
         document = json.loads(path.read_bytes())
-        check_format(path, document, version)
+        check_format(path, document)
         return kind.model_validate(document)
     except OSError as error:
         raise HarnessError(f"cannot read {path}: {error.strerror}") from error

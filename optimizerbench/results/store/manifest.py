@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from optimizerbench.records import EngineName
-from optimizerbench.results.store.files import FORMAT
+from optimizerbench.results.store.files import FUNCTIONS, TRAINING
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]+$")]
 
@@ -25,6 +25,11 @@ class Described(_Document):
     details: dict[str, Any]
     """An optimizer's fixed keywords and search space; a task's dimension, box and offset."""
 
+    @property
+    def is_training(self) -> bool:
+        """Whether it is a training task."""
+        return self.details.get("kind") == "training"
+
 
 class Edition(_Document):
     """A user's code together with what it read. Its runs are stored under a key of its own."""
@@ -41,7 +46,6 @@ class Edition(_Document):
 class Manifest(_Document):
     """What the folder currently stands for. Cells of other code or protocols lie unread."""
 
-    format: int = FORMAT
     suite: dict[str, Any]
     protocol: Digest
     device: str
@@ -50,6 +54,12 @@ class Manifest(_Document):
     optimizers: dict[str, Described]
     editions: dict[str, Edition] = {}
     """By key, also those of earlier code and inputs."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def format(self) -> int:
+        """A reader of format 1 would rank a training task by its training loss, so must refuse."""
+        return TRAINING if any(task.is_training for task in self.tasks.values()) else FUNCTIONS
 
 
 class Trial(_Document):

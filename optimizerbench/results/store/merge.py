@@ -98,9 +98,9 @@ def _new_rows(
         engines.setdefault(parquet.choice_of(table).engine, store)
         if len(engines) > 1:
             raise _conflict(engines["eager"], engines["compiled"], f"{cell} ran on two engines")
-        runs = zip(parquet.keys_of(table), parquet.histories_of(table), strict=True)
-        for row, (run, history) in enumerate(runs):
-            losses = hashlib.sha256(history.tobytes()).digest()
+        runs = zip(parquet.keys_of(table), parquet.measured(table), strict=True)
+        for row, (run, numbers) in enumerate(runs):
+            losses = hashlib.sha256(numbers).digest()
             if run not in seen:
                 seen[run] = store, losses
                 rows.append(row)

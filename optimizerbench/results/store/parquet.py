@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from optimizerbench.errors import HarnessError
+from optimizerbench.errors import HarnessError, InputError
 from optimizerbench.records import EngineName, Result
-from optimizerbench.results.store.files import FORMAT, Damaged, atomic, check_format
+from optimizerbench.results.store.files import FUNCTIONS, TRAINING, Damaged, atomic, check_format
 
 Key = tuple[str, int]
 """A setting as JSON, and a seed."""
 
 _TEXT_COLUMNS = ("status", "message", "engine", "device", "why_eager")
-_COLUMNS = ["setting", "seed", *_TEXT_COLUMNS, "history"]
+_NUMBERS = {FUNCTIONS: ["history"], TRAINING: ["history", "validation", "metric"]}
+_COLUMNS = {form: ["setting", "seed", *_TEXT_COLUMNS, *names] for form, names in _NUMBERS.items()}
 
 
 class Choice(NamedTuple):
@@ -29,15 +30,22 @@ class Choice(NamedTuple):
 
 
 def table_of(keys: Sequence[Key], results: Sequence[Result], choice: Choice) -> pa.Table:
-    losses = np.stack([result.history for result in results])
+    form = FUNCTIONS if results[0].validation is None else TRAINING
     columns = [
         _texts([setting for setting, _ in keys]),
         pa.array([seed for _, seed in keys], pa.int64()),
         *(_texts([getattr(result, name) for result in results]) for name in _TEXT_COLUMNS),
-        pa.FixedSizeListArray.from_arrays(losses.ravel(), losses.shape[1]),
+        *(_numbers([getattr(result, name) for result in results]) for name in _NUMBERS[form]),
     ]
-    about = {"optimizerbench": json.dumps({"format": FORMAT, **choice._asdict()})}
-    return pa.Table.from_arrays(columns, _COLUMNS, metadata=about)
+    about = {"optimizerbench": json.dumps({"format": form, **choice._asdict()})}
+    return pa.Table.from_arrays(columns, _COLUMNS[form], metadata=about)
+
+
+def _numbers(values: Sequence[np.ndarray] | Sequence[float]) -> pa.Array:
+    rows = np.array(values)
+    if rows.ndim == 1:
+        return pa.array(rows, pa.float64())
+    return pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
 
 
 def _texts(values: Sequence[str]) -> pa.Array:
@@ -49,10 +57,19 @@ def keys_of(table: pa.Table) -> list[Key]:
     return list(zip(table["setting"].to_pylist(), table["seed"].to_pylist(), strict=True))
 
 
-def histories_of(table: pa.Table) -> np.ndarray:
-    column = table["history"].combine_chunks()
+def numbers_of(table: pa.Table, name: str) -> np.ndarray:
+    """Return a column of series as [runs, points], or one of numbers as [runs]."""
+    column = table[name].combine_chunks()
     # `to_numpy` would import pandas, which takes longer than a small `rank` does.
+    if pa.types.is_floating(column.type):
+        return np.from_dlpack(column)
     return np.from_dlpack(column.flatten()).reshape(len(column), -1)
+
+
+def measured(table: pa.Table) -> list[bytes]:
+    """Return all that each run measured, bit for bit."""
+    columns = [numbers_of(table, name) for name in _NUMBERS[TRAINING] if name in table.column_names]
+    return [b"".join(part.tobytes() for part in run) for run in zip(*columns, strict=True)]
 
 
 def choice_of(table: pa.Table) -> Choice:
@@ -80,15 +97,16 @@ def read(path: Path, columns: list[str] | None = None) -> pa.Table:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             about = json.loads(file.metadata.metadata[b"optimizerbench"])
-            table = file.read(columns or _COLUMNS, use_threads=False)
+            check_format(path, about)
+            columns = columns or _COLUMNS[about["format"]]
+            table = file.read(columns, use_threads=False)
             table.validate(full=True)
-            if table.column_names != (columns or _COLUMNS) or len(table) != file.metadata.num_rows:
+            if table.column_names != columns or len(table) != file.metadata.num_rows:
                 raise ValueError("it lacks columns or rows")
-    except MemoryError:
+    except (MemoryError, InputError):
         raise
     except (OSError, ValueError, TypeError, KeyError, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.errno:
             raise HarnessError(f"cannot read {path}: {error}") from error
         raise Damaged(path, error) from error
-    check_format(path, about)
     return table

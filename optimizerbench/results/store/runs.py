@@ -45,11 +45,15 @@ class Runs:
 
     def histories(self, pairs: Sequence[Pair]) -> np.ndarray:
         """Return [len(pairs), steps]."""
-        parts, order = [], []
-        for table, places, rows in self._tables(pairs, "history"):
-            parts.append(parquet.histories_of(table)[rows])
-            order += places
-        return np.concatenate(parts)[np.argsort(order)]
+        return self._numbers(pairs, "history")
+
+    def validation(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """Return [len(pairs), points]. Only the runs of a training task have them."""
+        return self._numbers(pairs, "validation")
+
+    def metrics(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """Return [len(pairs)], NaN where the training task has no metric."""
+        return self._numbers(pairs, "metric")
 
     def texts(self, pairs: Sequence[Pair], name: str) -> list[str]:
         """Return one of the text columns, such as `status` or `message`."""
@@ -58,6 +62,13 @@ class Runs:
             values = table[name].to_pylist()
             found.update(zip(places, (values[row] for row in rows), strict=True))
         return [found[place] for place in range(len(pairs))]
+
+    def _numbers(self, pairs: Sequence[Pair], name: str) -> np.ndarray:
+        parts, order = [], []
+        for table, places, rows in self._tables(pairs, name):
+            parts.append(parquet.numbers_of(table, name)[rows])
+            order += places
+        return np.concatenate(parts)[np.argsort(order)]
 
     def _tables(
         self, pairs: Sequence[Pair], name: str
