@@ -34,7 +34,8 @@ def suites(root: Path) -> dict[str, Results]:
 def tables(results: Results) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each of a suite's table files."""
     yield "ranking.json", f"{to_json(results.ranking())}\n"
-    for name in _TABLES:
+    training = any(map(results.is_training, results.tasks))
+    for name in (*_TABLES, "losses") if training else _TABLES:
         table = table_of(results, name)
         for form, suffix in _SUFFIXES.items():
             yield f"{name}.{suffix}", f"{table.render(form)}\n"

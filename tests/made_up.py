@@ -1,5 +1,7 @@
 """Results folders from made-up histories, for sizes and cases that are slow to run for real."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import optimizerbench as ob
@@ -20,10 +22,11 @@ RATES = [0.001, 0.01, 0.1, 1.0]
 PROVENANCE = Provenance(command="run it", commit="abc123", hardware="one core", time="1 s")
 
 
-def write(folder, tasks, repeats=1, best=None, errors=(), **suite):
+def write(folder, tasks, repeats=1, best=None, errors=(), validation=(), metrics=(), **suite):
     """Store {task: {optimizer: losses [seeds, steps] or None for skipped}}, and load it.
 
     `best` has an optimizer's winning lr in each search, and `errors` its message on a bad run.
+    Training tasks are those in `validation`, which like `metrics` is {task: {optimizer: array}}.
     """
     names = list(dict.fromkeys(name for field in tasks.values() for name in field))
     seeds, steps = np.shape(next(iter(next(iter(tasks.values())).values())))
@@ -33,7 +36,12 @@ def write(folder, tasks, repeats=1, best=None, errors=(), **suite):
         protocol="0",
         device="cpu",
         versions={"torch": "2.13.0"},
-        tasks={task: _described(task, box=[-10, 10]) for task in tasks},
+        tasks={
+            task: _described(
+                task, **{"kind": "training"} if task in validation else {"box": [-10, 10]}
+            )
+            for task in tasks
+        },
         optimizers={name: _described(name, space={"lr": RATES}) for name in names},
     )
     store = Store(folder)
@@ -47,6 +55,10 @@ def write(folder, tasks, repeats=1, best=None, errors=(), **suite):
             rates = (best or {}).get(name, [0.1] * repeats)
             pairs = [(as_setting({"lr": rates[seed % repeats]}), seed) for seed in range(seeds)]
             runs = [_result(row, dict(errors).get(name, "")) for row in np.float32(losses)]
+            if task in validation:
+                scores = dict(metrics).get(task, {}).get(name, [np.nan] * seeds)
+                trained = zip(runs, np.float32(validation[task][name]), scores, strict=True)
+                runs = [replace(run, validation=v, metric=float(m)) for run, v, m in trained]
             store.runs(cell["runs"]).add(pairs, runs, Choice("eager", ""))
             searches = tuple(map(_search, rates))
             record = CellRecord(**cell, seeds=seeds, engine="eager", searches=searches)

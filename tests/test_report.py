@@ -105,6 +105,22 @@ def test_the_win_matrix(page, results):
     assert row[1:] == [*expected[:70], "", *expected[71:]]
 
 
+def test_training_tasks_have_a_ranking_of_their_own(browser, tmp_path):
+    field = made_up.field(["a", "b"], 2, 10)
+    validation = {"net": {"a": np.full((2, 10), 5), "b": np.full((2, 10), 4)}}
+    field["a"] = field["b"] / 2
+    mixed = made_up.write(tmp_path / "mixed", {"f-4": field, "net": field}, validation=validation)
+    with browser.new_page() as page:
+        page.goto(ob.write_report(mixed, tmp_path / "r.html").as_uri())
+        assert listed(page) == ["a", "b"]
+        page.select_option("#kind", "training tasks")
+        assert listed(page) == ["b", "a"]
+        assert page.locator("#scope option").all_text_contents() == ["overall", "net"]
+        assert "final validation loss is lower" in page.inner_text("#leaderboard")
+        assert "4.000" in page.inner_text("#best")
+        assert sorted(drawn(page)) == ["a", "b"]
+
+
 def test_nothing_overflows_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360

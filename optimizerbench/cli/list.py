@@ -33,11 +33,15 @@ def _tasks() -> Iterator[list[Value]]:
     from optimizerbench.task import functions
     from optimizerbench.usercode import source
 
-    yield ["task", "description"]
+    yield ["task", "description", "kind"]
+    rows: dict[str, list[list[Value]]] = {"function": [], "training": []}
     for name, path in functions().items():
         module = source.load(source.describe(str(path)))
         summary = (module.__doc__ or "").partition("\n")[0]
-        yield [name if hasattr(module, "DIM") else f"{name}-DIM", summary]
+        kind = "training" if hasattr(module, "model") else "function"
+        takes_dim = kind == "function" and not hasattr(module, "DIM")
+        rows[kind].append([f"{name}-DIM" if takes_dim else name, summary, kind])
+    yield from rows["function"] + rows["training"]
 
 
 def _suites() -> Iterator[list[Value]]:

@@ -1,6 +1,7 @@
 """Print the ranking of stored results, or another table of them."""
 
 import argparse
+import sys
 
 from optimizerbench.cli.run import names
 from optimizerbench.errors import InputError
@@ -23,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--table",
         metavar="NAME",
         default="ranks",
-        help="ranks (default), settings, success, views, wins, groups, agreement or flags",
+        help="ranks (default), losses, settings, success, views, wins, groups, agreement or flags",
     )
-    add("--by", metavar="VIEW", help="compare by history, final, best or mean-history")
+    add("--by", metavar="VIEW", help="compare by history, final, best, mean-history or validation")
     add("--after", metavar="N", type=int, help="use only the first N steps")
-    add("--target", help="success is this loss, or this share of the starting loss (default: 1%%)")
+    add("--target", help="success is this loss, this share of the starting loss (1%%), or `median`")
     add("--optimizers", metavar="A,B", type=names, help="show only these rows")
 
 
@@ -42,3 +43,6 @@ def execute(args: argparse.Namespace) -> None:
     given = {key: getattr(args, key) for key in ("by", "after", "target", "optimizers")}
     query = {key: value for key, value in given.items() if value is not None}
     print(table_of(results, args.table, **query).render(args.format))
+    if results.train and args.format == "csv":
+        others = ",".join(results.train.tasks)
+        print(f"CSV holds the functions alone; for the rest, add --tasks {others}", file=sys.stderr)

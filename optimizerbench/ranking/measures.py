@@ -1,7 +1,11 @@
 """What else tables and plots need of `histories`, which is [n, seeds, steps] throughout."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+MEDIAN = "median"
+"""As a target: the median last loss, over the field and the seeds."""
 QUANTILES = (0.25, 0.5, 0.75)
 _CURVE_POINTS = 32  # on each of two scales, so that the start and the end are both seen
 _CURVE_BITS = 12  # of the mantissa: finer than a plot, and half the size to publish
@@ -12,19 +16,26 @@ def ends(histories: np.ndarray) -> np.ndarray:
     return np.stack([histories[..., -1], histories.min(-1)], -1)
 
 
-def evaluations_to(histories: np.ndarray, target: str) -> np.ndarray:
-    """Return [n, seeds]: the evaluations spent to reach a loss or a share such as 1%; 0 is never.
+def goals(target: str, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Return the loss that a target means on each seed, from the first and last losses [n, seeds].
 
     A seed's start is the field's median first loss, since a few begin at a perturbed point.
     A share of a start that is not positive is never reached.
     """
-    goals = np.array([float(target.removesuffix("%"))])
-    if target.endswith("%"):
-        starts = np.quantile(histories[..., 0], 0.5, axis=0, method="lower")
-        goals = np.where(starts > 0, starts, np.nan) * (goals / 100)
-    reached = (histories <= goals[:, None]) & np.isfinite(histories)
-    counts = (reached.argmax(-1) + 1) * reached.any(-1)
-    return counts.astype(np.min_scalar_type(histories.shape[-1]))
+    if target == MEDIAN:
+        return np.quantile(last, [0.5], method="lower")
+    value = np.array([float(target.removesuffix("%"))])
+    if not target.endswith("%"):
+        return value
+    starts = np.quantile(first, 0.5, axis=0, method="lower")
+    return np.where(starts > 0, starts, np.nan) * (value / 100)
+
+
+def evaluations_to(losses: np.ndarray, steps: Sequence[int], goals: np.ndarray) -> np.ndarray:
+    """Return [n, seeds]: the first of `steps` at which a loss is down to its goal; 0 is never."""
+    reached = (losses <= goals[:, None]) & np.isfinite(losses)
+    counts = np.take(steps, reached.argmax(-1)) * reached.any(-1)
+    return counts.astype(np.min_scalar_type(steps[-1]))
 
 
 def curve_steps(steps: int) -> np.ndarray:
@@ -33,11 +44,15 @@ def curve_steps(steps: int) -> np.ndarray:
     return np.unique(np.rint(spaced)).astype(int)
 
 
-def curves(histories: np.ndarray) -> np.ndarray:
+def quartiles(losses: np.ndarray) -> np.ndarray:
     """Return [n, 3, points]: the `QUANTILES` over seeds. None is interpolated, so inf is safe."""
+    return np.quantile(losses, QUANTILES, axis=1, method="inverted_cdf").swapaxes(0, 1)
+
+
+def curves(histories: np.ndarray) -> np.ndarray:
+    """Return the `quartiles` at the `curve_steps`."""
     sampled = histories[..., curve_steps(histories.shape[-1]) - 1]
-    quantiles = np.quantile(sampled, QUANTILES, axis=1, method="inverted_cdf").swapaxes(0, 1)
-    mantissa, exponent = np.frexp(quantiles)
+    mantissa, exponent = np.frexp(quartiles(sampled))
     return np.ldexp(np.trunc(mantissa * 2**_CURVE_BITS), exponent - _CURVE_BITS)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from optimizerbench.ranking import Standings
+from optimizerbench.ranking.measures import MEDIAN
 from optimizerbench.records import STEP_SIZES, Setting
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
@@ -14,9 +15,40 @@ VIEWS: dict[views.By, str] = {
     "best": "best loss",
     "mean-history": "mean history",
 }
+TRAINING_VIEWS: dict[views.By, str] = {
+    "validation": "validation loss",
+    "history": "whole training history",
+    "final": "final training loss",
+    "best": "best training loss",
+    "mean-history": "mean training history",
+}
 _TEST = "paired t tests at 5%, with Holm's correction"
 LEVEL_WITH = f"Level with: the span of places that cannot be told apart from it ({_TEST})."
 GROUPS = f"No two members of a group differ ({_TEST}). Groups can overlap."
+
+
+def views_of(training: bool) -> dict[views.By, str]:
+    """Return the views that apply to one kind of task, with their names."""
+    return TRAINING_VIEWS if training else VIEWS
+
+
+def loss(training: bool) -> str:
+    """Name the loss that is ranked."""
+    return "validation loss" if training else "loss"
+
+
+def rule(results: Results) -> str:
+    """Say when one optimizer beats another, in the suite's own view."""
+    lower = "loss is lower at more evaluations"
+    if results.is_training():
+        lower = "final validation loss is lower"
+    if results.suite.aggregate == "mean-history":
+        return f"An optimizer beats another if, averaged over the seeds, its {lower}."
+    return f"An optimizer beats another on a seed if its {lower}."
+
+
+def tuning_score(training: bool) -> str:
+    return f"the geometric mean of the {'final validation loss' if training else 'loss'} in tuning"
 
 
 def uncertainty(results: Results, standings: Standings) -> str:
@@ -45,9 +77,14 @@ def flag(kind: str) -> str:
     return f"{kind[0].upper()}: {KINDS[kind]}."
 
 
-def target(given: str | float) -> str:
+def target(given: str | float, training: bool) -> str:
     text = views.spelled(given)
-    return f"{text} of the starting loss" if text.endswith("%") else f"a loss of {text}"
+    if text == MEDIAN:
+        return f"the field's median final {loss(training)}"
+    if not text.endswith("%"):
+        return f"a {loss(training)} of {text}"
+    share = f"{text} of the starting loss"
+    return f"a validation loss of {share}" if training else share
 
 
 def setting(keywords: Setting) -> str:

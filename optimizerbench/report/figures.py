@@ -16,9 +16,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
 
 from optimizerbench.errors import InputError
-from optimizerbench.ranking import measures
 from optimizerbench.report import captions, plotdata
-from optimizerbench.results import Results, views
+from optimizerbench.results import Results
 from optimizerbench.results.store.files import atomic
 
 _UNDATED: dict[str, dict[str, Any]] = {
@@ -50,28 +49,36 @@ def style() -> Iterator[None]:
 
 
 def write_figures(results: Results, out: str | Path, optimizers: Sequence[str] = ()) -> list[Path]:
-    """Write each figure as PNG, SVG and PDF. `optimizers` are those whose lines are drawn."""
-    colours = _colours(results, optimizers)
-    paths = []
+    """Write each figure as PNG, SVG and PDF. `optimizers` are those whose lines are drawn.
+
+    Beside the figures of functions, those of training tasks have names that start with `train-`.
+    """
+    parts = {key: part for key, part in results.by_kind().items() if part.standings().names}
+    if not parts:
+        raise InputError("no optimizer has finished every task, so there are no figures")
+    paths: list[Path] = []
     with style():
-        for name, draw in _FIGURES.items():
-            figure = draw(results, colours)
-            for kind, metadata in _UNDATED.items():
-                paths.append(Path(out).expanduser() / f"{name}.{kind}")
-                with atomic(paths[-1]) as file:
-                    figure.savefig(file, format=kind, dpi=130, metadata=metadata)
-                figure.set_layout_engine("none")  # laying out is most of the time of a save
+        for key, part in parts.items():
+            colours, prefix = _colours(part, optimizers), "" if key == "overall" else f"{key}-"
+            for name, draw in _FIGURES.items():
+                paths += _saved(draw(part, colours), Path(out).expanduser() / f"{prefix}{name}")
     return paths
 
 
+def _saved(figure: Figure, stem: Path) -> Iterator[Path]:
+    for kind, metadata in _UNDATED.items():
+        with atomic(path := stem.with_suffix(f".{kind}")) as file:
+            figure.savefig(file, format=kind, dpi=130, metadata=metadata)
+        figure.set_layout_engine("none")  # laying out is most of the time of a save
+        yield path
+
+
 def _colours(results: Results, optimizers: Sequence[str]) -> Colours:
-    ranked = results.standings().names
-    if not ranked:
-        raise InputError("no optimizer has finished every task, so there are no figures")
     results.check_optimizers(optimizers)
     if len(optimizers) > len(plotdata.COLOURS):
         raise InputError(f"a figure can tell at most {len(plotdata.COLOURS)} optimizers apart")
-    return dict(zip(optimizers or plotdata.featured(ranked), plotdata.COLOURS, strict=False))
+    drawn = optimizers or plotdata.featured(results.standings().names, results.is_training())
+    return dict(zip(drawn, plotdata.COLOURS, strict=False))
 
 
 def _leaderboard(results: Results, colours: Colours) -> Figure:
@@ -91,7 +98,8 @@ def _leaderboard(results: Results, colours: Colours) -> Figure:
         axes.set(ylim=(rows - 0.4, -0.6), xlabel="average rank, higher is better")
         axes.grid()
     note = captions.uncertainty(results, standings).replace("± is", "A bar is")
-    figure.suptitle(f"Overall rank\n{note}".replace(". ", ".\n"), fontsize=10)
+    rule = " by final validation loss" if results.is_training() else ""
+    figure.suptitle(f"Overall rank{rule}\n{note}".replace(". ", ".\n"), fontsize=10)
     return figure
 
 
@@ -111,28 +119,28 @@ def _wins(results: Results, _: Colours) -> Figure:
 
 
 def _curves(results: Results, colours: Colours) -> Figure:
-    title = "Loss: the median over seeds, in a band that holds the middle half"
+    loss = captions.loss(results.is_training())
+    title = f"{loss.capitalize()}: the median over seeds, in a band that holds the middle half"
     figure, panels = _panels(results.ranked_tasks(), colours, title)
-    steps = measures.curve_steps(results.suite.steps)
     for task, axes in panels.items():
-        curves = results.measure(task, views.Quantity("curves"))
+        steps, curves = results.curves(task)
         drawn = {n: c for n, c in zip(results.ranked(task), curves, strict=True) if n in colours}
-        fit = _loss_axis(axes, list(drawn.values()), plotdata.ceiling(curves))
+        fit = _loss_axis(axes, list(drawn.values()), plotdata.ceiling(results, task))
         for name, quantiles in drawn.items():
             low, median, high = fit(quantiles)
             axes.fill_between(steps, low, high, color=colours[name], alpha=0.12, linewidth=0)
             axes.plot(steps, median, color=colours[name])
-        axes.set_xlabel("evaluations")
+        axes.set(xlabel="evaluations", ylabel=loss)
     return figure
 
 
 def _sensitivity(results: Results, colours: Colours) -> Figure:
-    title = "Sensitivity to the learning rate: the geometric mean of the loss in tuning"
+    title = f"Sensitivity to the learning rate: {captions.tuning_score(results.is_training())}"
     figure, panels = _panels(results.ranked_tasks(), colours, title)
     for task, axes in panels.items():
         names = [name for name in colours if name in results.ranked(task)]
         drawn = {name: plotdata.sensitivity(results, task, name) for name in names}
-        ceiling = plotdata.ceiling(results.measure(task, views.Quantity("curves")))
+        ceiling = plotdata.ceiling(results, task)
         fit = _loss_axis(axes, [np.array(losses) for *_, losses in drawn.values()], ceiling)
         for name, (_, values, losses) in drawn.items():
             axes.plot(values, fit(np.array(losses)), ".-", color=colours[name])
@@ -145,8 +153,8 @@ def _sensitivity(results: Results, colours: Colours) -> Figure:
 
 def _early(results: Results, colours: Colours) -> Figure:
     figure, panels = _panels(["overall"], colours, "Rank if the runs had ended early")
-    axes, steps = panels["overall"], views.checkpoints(results.suite.steps)
-    each = [results.standings(None, "history", after) for after in steps]
+    axes, early = panels["overall"], results.over_time()
+    steps, each = list(early), list(early.values())
     names = [name for name in colours if name in each[0].names]
     for index, name in enumerate(names):
         ranks = [standings.average_rank[name] for standings in each]
@@ -171,7 +179,7 @@ def _panels(titles: Sequence[str], colours: Colours, title: str) -> tuple[Figure
     lines = [Line2D([], [], color=colour) for colour in colours.values()]
     across = 6 if columns > 2 else 3
     figure.legend(lines, list(colours), loc="outside lower center", ncols=across, frameon=False)
-    figure.suptitle(title)
+    figure.suptitle(title, wrap=True)
     return figure, panels
 
 

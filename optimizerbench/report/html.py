@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from optimizerbench.errors import InputError
-from optimizerbench.ranking import Standings, measures
-from optimizerbench.report import captions, plotdata, tables
+from optimizerbench.ranking import Standings
+from optimizerbench.report import Amount, captions, plotdata, tables
 from optimizerbench.results import Published, Results, views
 from optimizerbench.results.flags import KINDS
 from optimizerbench.results.store.files import atomic
@@ -52,15 +52,25 @@ def _asset(name: str) -> str:
 def _data(results: Results, picked: Sequence[str]) -> dict[str, Any]:
     if not results.ranked_tasks():
         raise InputError(f"nothing has finished in {results.folder}")
-    tasks = [_task(results, task) for task in results.ranked_tasks()]
-    names = tables.in_order(results, results.standings())
     return {
-        "optimizers": [{"name": name, "settings": results.settings_tried(name)} for name in names],
-        "picked": list(dict.fromkeys(picked)) or plotdata.featured(names),
+        "kinds": [
+            _kind(part, picked) for part in results.by_kind().values() if part.ranked_tasks()
+        ],
         "colours": plotdata.COLOURS,
-        "steps": measures.curve_steps(results.suite.steps).tolist(),
-        "checkpoints": views.checkpoints(results.suite.steps),
         "searches": results.suite.repeats,
+        "protocol": _protocol(results),
+        "code": [[n, d.origin, d.version, d.code] for n, d in results.manifest.optimizers.items()],
+    }
+
+
+def _kind(results: Results, picked: Sequence[str]) -> dict[str, Any]:
+    """Return all that the page shows of the functions, or of the training tasks."""
+    tasks = [_task(results, task) for task in results.ranked_tasks()]
+    names, training = tables.in_order(results, results.standings()), results.is_training()
+    return {
+        "name": "training tasks" if training else "functions",
+        "optimizers": [{"name": name, "settings": results.settings_tried(name)} for name in names],
+        "picked": list(dict.fromkeys(picked)) or plotdata.featured(names, training),
         "overall": _scope(results, None),
         "tasks": tasks,
         "notes": [
@@ -69,25 +79,27 @@ def _data(results: Results, picked: Sequence[str]) -> dict[str, Any]:
             " ".join(map(captions.flag, KINDS)),
             *(note for task in results.tasks for note in captions.left_out(results, task)),
         ],
-        "target": captions.target(views.DEFAULT_TARGET),
+        "words": {
+            "rule": captions.rule(results),
+            "loss": captions.loss(training),
+            "score": captions.tuning_score(training),
+            "target": captions.target(views.default_target(training), training),
+        },
         "agreement": tables.table_of(results, "agreement").as_json(),
-        "protocol": _protocol(results),
-        "code": [[n, d.origin, d.version, d.code] for n, d in results.manifest.optimizers.items()],
     }
 
 
 def _scope(results: Results, task: str | None) -> dict[str, Any]:
     each = tables.view_standings(results, task)
     own = next(iter(each.values()))
-    by_steps = [
-        results.standings(task, "history", n) for n in views.checkpoints(results.suite.steps)
-    ]
+    early = results.over_time(task)
     return {
         "name": task or "overall",
         "views": [_view(results, name, standings) for name, standings in each.items()],
         "wins": np.rint(100 * own.wins).astype(int).tolist(),
+        "checkpoints": list(early),
         "bySteps": [
-            [name, [round(s.average_rank[name], 2) for s in by_steps]] for name in own.names
+            [name, [round(s.average_rank[name], 2) for s in early.values()]] for name in own.names
         ],
     }
 
@@ -112,11 +124,14 @@ def _view(results: Results, name: str, standings: Standings) -> dict[str, Any]:
 
 
 def _task(results: Results, task: str) -> dict[str, Any]:
-    # All are computed now, while this task's histories are in memory.
-    summary = {m: results.measure(task, m) for m in views.standard_measures(results.suite.steps)}
-    curves = summary[views.Quantity("curves")]
+    training = results.is_training(task)
+    for measure in views.standard_measures(results.suite.steps, training):
+        results.measure(task, measure)  # now, while this task's histories are in memory
+    steps, curves = results.curves(task)
     flags, names = results.flags(task), results.ranked(task)
-    success = tables.success_cells(names, results.evaluations_to(task, views.DEFAULT_TARGET))
+    spent = results.evaluations_to(task, views.default_target(training))
+    success, finals = tables.success_cells(names, spent), tables.final_losses(results, task)
+    metrics = tables.metrics(results, task) if training else {}
     cells = []
     for name, quantiles in zip(names, curves, strict=True):
         setting, wins = tables.best_setting(results.searches(task, name))
@@ -128,13 +143,19 @@ def _task(results: Results, task: str) -> dict[str, Any]:
                 "sensitivity": {"keyword": keyword, "x": _short(values), "y": _short(losses)},
                 "setting": captions.setting(setting),
                 "won": wins,
-                "success": [cell and cell.value for cell in success[name]],
+                "success": list(map(_value, success[name])),
+                "final": _value(finals[name]),
+                "metric": _value(metrics.get(name)),
                 "flags": flags.get(name, {}),
                 "engine": results.cell(task, name).engine,
             }
         )
-    (ceiling,) = _short([plotdata.ceiling(curves)])
-    return _scope(results, task) | {"cells": cells, "ceiling": ceiling}
+    (ceiling,) = _short([plotdata.ceiling(results, task)])
+    return _scope(results, task) | {"cells": cells, "steps": steps, "ceiling": ceiling}
+
+
+def _value(amount: Amount | None) -> float | None:
+    return amount.value if amount else None
 
 
 def _short(values: Iterable[float]) -> list[float | None]:
@@ -147,7 +168,9 @@ def _protocol(results: Results) -> list[tuple[str, str]]:
     suite, manifest = results.suite, results.manifest
     tuning = suite.tuning
     offered = "the whole grid" if tuning.method == "grid" else f"{tuning.budget} settings"
-    boxes = {tuple(manifest.tasks[task].details["box"]) for task in results.tasks}
+    functions = [task for task in results.tasks if not results.is_training(task)]
+    boxes = {tuple(manifest.tasks[task].details["box"]) for task in functions}
+    keys = {"schedule", "warmup", "dtype", "measure", "tie_tolerance", "aggregate"}
     facts = {
         "seeds": suite.seeds,
         "evaluations in a run": suite.steps,
@@ -155,9 +178,9 @@ def _protocol(results: Results) -> list[tuple[str, str]]:
         "tuning seeds": tuning.seeds,
         "searches": suite.repeats,
         "box": ", ".join(f"[{low:g}, {high:g}]" for low, high in sorted(boxes)),
-        **suite.model_dump(include={"offset", "dtype", "measure", "tie_tolerance", "aggregate"}),
+        **suite.model_dump(include=keys | {"offset"} if functions else keys),
         "device": manifest.device,
         **manifest.versions,
         **(results.provenance.model_dump() if isinstance(results, Published) else {}),
     }
-    return [(key, str(value)) for key, value in facts.items()]
+    return [(key, str(value)) for key, value in facts.items() if value != ""]

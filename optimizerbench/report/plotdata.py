@@ -7,30 +7,43 @@ import numpy as np
 from optimizerbench.records import step_size_among
 from optimizerbench.results import Results
 from optimizerbench.results.flags import by_axis
+from optimizerbench.results.views import Quantity
 
-BASELINES = ("sgd", "adam")
 COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#7b3294", "#555555", "#8c6d31", "#9aab00", "#c51b4a", "#17a5a5"),
 )
 _LEADERS = 3
 _DECADES_ABOVE_START = 2
+_TRAINING_ABOVE_START = 1.2
 
 
-def featured(ranked: Sequence[str]) -> list[str]:
+def baselines(training: bool) -> tuple[str, ...]:
+    return ("sgd", "adamw") if training else ("sgd", "adam")
+
+
+def featured(ranked: Sequence[str], training: bool) -> list[str]:
     """Return whom to draw when the reader has not chosen: the leaders, the baselines and ESGD."""
-    return [n for i, n in enumerate(ranked) if i < _LEADERS or n in (*BASELINES, "esgd")]
+    always = *baselines(training), "esgd"
+    return [name for index, name in enumerate(ranked) if index < _LEADERS or name in always]
 
 
-def ceiling(curves: np.ndarray) -> float:
+def ceiling(results: Results, task: str) -> float:
     """Return the highest loss worth drawing, so that one blow-up does not flatten all the rest."""
-    return abs(float(np.quantile(curves[:, 1, 0], 0.5, method="lower"))) * 10**_DECADES_ABOVE_START
+    start = _first_loss(results.measure(task, Quantity("curves")))
+    if results.is_training(task):
+        return max(start, _first_loss(results.curves(task)[1])) * _TRAINING_ABOVE_START
+    return start * 10**_DECADES_ABOVE_START
+
+
+def _first_loss(curves: np.ndarray) -> float:
+    return abs(float(np.quantile(curves[:, 1, 0], 0.5, method="lower")))
 
 
 def sensitivity(results: Results, task: str, name: str) -> tuple[str, list[float], list[float]]:
     """Return the step size's keyword, the values that were tried, and the lowest loss at each.
 
-    The loss is a tuning score, the geometric mean over a run, at the best of the other keywords.
+    The loss is the tuning score, a geometric mean, at the best of the other keywords.
     """
     keyword = step_size_among(results.manifest.optimizers[name].details["space"])
     scores: dict[float, dict[str, list[float]]] = {}

@@ -54,6 +54,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Value]]
     notes: Sequence[str] = ()
+    train: "Table | None" = None
+    """The same table of the training tasks, where this one is of functions. CSV leaves it out."""
 
     def render(self, form: str = "table", styled: bool | None = None) -> str:
         """Return one of `FORMATS`. By default a terminal gets styles and a pipe gets none."""
@@ -61,18 +63,21 @@ class Table:
             raise unknown("format", form, FORMATS)
         if styled is None:
             styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        if form == "table":
-            return self._text(styled)
         if form == "json":
             return json.dumps(self.as_json(), indent=2)
-        return {"csv": self._csv, "markdown": self._markdown, "latex": self._latex}[form]()
+        if form == "csv":
+            return self._csv()
+        marked = {"markdown": self._markdown, "latex": self._latex}
+        text = self._text(styled) if form == "table" else marked[form]()
+        return f"{text}\n\n{self.train.render(form, styled)}" if self.train else text
 
     def __str__(self) -> str:
         return self.render()
 
     def as_json(self) -> dict[str, Any]:
         header, rows = self._values()
-        return {"title": self.title, "columns": header, "rows": rows, "notes": list(self.notes)}
+        own = {"title": self.title, "columns": header, "rows": rows, "notes": list(self.notes)}
+        return own | {"train": self.train.as_json()} if self.train else own
 
     def _csv(self) -> str:
         header, rows = self._values()

@@ -1,8 +1,8 @@
-"""The tables that `rank` prints. Each takes results and a `Query`."""
+"""The tables that `rank` prints. Each takes the results on one kind of task, and a `Query`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,7 @@ import numpy as np
 from optimizerbench.errors import unknown
 from optimizerbench.ranking import Standings, statistics
 from optimizerbench.records import Setting, as_setting
-from optimizerbench.report import captions
-from optimizerbench.report.plotdata import BASELINES
+from optimizerbench.report import captions, plotdata
 from optimizerbench.report.table import Amount, Table, Value
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
@@ -27,7 +26,7 @@ class Query:
 
     by: views.By | None = None
     after: int | None = None
-    target: str | float = views.DEFAULT_TARGET
+    target: str | float | None = None
     optimizers: Sequence[str] = ()
 
     def standings(self, results: Results, task: str | None = None) -> Standings:
@@ -43,9 +42,16 @@ def table_of(results: Results, name: str = "ranks", **query: Any) -> Table:
         raise unknown("table", name, TABLES)
     asked = Query(**query)
     results.check_optimizers(asked.optimizers)
-    results.view(asked.by, asked.after)
-    views.spelled(asked.target)
-    return TABLES[name](results, asked)
+    if asked.target is not None:
+        views.spelled(asked.target)
+    parts = results.by_kind().values()
+    for part in parts:
+        part.view(asked.by, asked.after)
+    first, *train = (TABLES[name](part, asked) for part in parts)
+    if not train:
+        return first
+    second = replace(train[0], title=f"Training tasks: {train[0].title}")
+    return replace(first, title=f"Functions: {first.title}", train=second)
 
 
 def in_order(results: Results, overall: Standings) -> list[str]:
@@ -73,6 +79,8 @@ def level_places(standings: Standings, name: str) -> str | None:
 def _ranks(results: Results, query: Query) -> Table:
     tasks = {task: (query.standings(results, task), results.flags(task)) for task in results.tasks}
     overall = query.standings(results)
+    trained = filter(results.is_training, results.ranked_tasks())
+    losses = {f"{task} loss": final_losses(results, task) for task in trained}
     rows: list[list[Value]] = []
     used: set[str] = set()
     for name in query.shown(in_order(results, overall)):
@@ -81,24 +89,66 @@ def _ranks(results: Results, query: Query) -> Table:
         start = overall.place.get(name), name, results.settings_tried(name)
         total = rank_cell(overall, name), level_places(overall, name)
         each = (rank_cell(standings, name) for standings, _ in tasks.values())
-        rows.append([*start, *total, *each, "".join(kind[0].upper() for kind in kinds)])
+        ends = (column.get(name) for column in losses.values())
+        rows.append([*start, *total, *each, *ends, "".join(kind[0].upper() for kind in kinds)])
     notes = [captions.uncertainty(results, overall), captions.LEVEL_WITH]
+    notes += ["Loss: the median final validation loss."] if losses else []
     notes += [captions.flag(kind) for kind in KINDS if kind in used]
     for task, (_, flags) in tasks.items():
         notes += captions.left_out(results, task)
         failed = (name for name in query.shown(list(flags)) if "failed" in flags[name])
         notes += [f"{task}: {name} {flags[name]['failed']}" for name in failed]
-    header = ["#", "optimizer", "settings", "overall", "level with", *tasks, "flags"]
+    header = ["#", "optimizer", "settings", "overall", "level with", *tasks, *losses, "flags"]
     return Table(_title("Average rank", results, query, overall), header, rows, notes)
 
 
 def _title(what: str, results: Results, query: Query, standings: Standings) -> str:
     by, steps = results.view(query.by, query.after)
     seeds = len(standings.per_seed) if standings.names else results.suite.seeds
-    if by == "mean-history":
+    if by == "validation":
+        seeds = results.suite.seeds
+    elif by == "mean-history":
         seeds = results.suite.seeds if steps == results.suite.steps else results.history_seeds
-    view = "" if by == "history" else f" by {captions.VIEWS[by]}"
+    training = results.is_training()
+    view = f" by {captions.views_of(training)[by]}" if training or by != "history" else ""
     return f"{what}{view}, higher is better (seeds: {seeds}, steps: {steps})"
+
+
+def final_losses(results: Results, task: str) -> dict[str, Amount | None]:
+    return _medians(results.ranked(task), results.final_losses(task))
+
+
+def metrics(results: Results, task: str) -> dict[str, Amount | None]:
+    """A run that has diverged has no metric, and is left out."""
+    return _medians(results.ranked(task), results.measure(task, views.Quantity("metrics")))
+
+
+def _medians(names: Sequence[str], values: np.ndarray) -> dict[str, Amount | None]:
+    """Return each one's median over the seeds that have a value, if it is finite."""
+    medians: dict[str, Amount | None] = {}
+    for name, row in zip(names, values.astype(np.float64), strict=True):
+        known = row[~np.isnan(row)]
+        median = float(np.median(known)) if known.size else np.nan
+        medians[name] = Amount(median, "#.4g") if np.isfinite(median) else None
+    return medians
+
+
+def _losses(results: Results, query: Query) -> Table:
+    columns, training = {}, results.is_training()
+    for task in results.ranked_tasks():
+        columns[task] = final_losses(results, task)
+        if training and any((metric := metrics(results, task)).values()):
+            columns[f"{task} metric"] = metric
+    rows: list[list[Value]] = [
+        [name, *(column.get(name) for column in columns.values())]
+        for name in query.shown(in_order(results, query.standings(results)))
+    ]
+    notes = ["A dash: it did not run, or diverged on half of the seeds or more."]
+    if len(columns) > len(results.ranked_tasks()):
+        notes.append("Metric: the task's own, over the seeds that finished. It is not ranked.")
+    counts = f"seeds: {results.suite.seeds}, steps: {results.suite.steps}"
+    title = f"Median final {captions.loss(training)} ({counts})"
+    return Table(title, ["optimizer", *columns], rows, notes)
 
 
 def best_setting(searches: Sequence[Search]) -> tuple[Setting, int]:
@@ -132,20 +182,23 @@ def _cells(results: Results, query: Query) -> Iterator[tuple[str, str]]:
 
 def _success(results: Results, query: Query) -> Table:
     names = in_order(results, query.standings(results))
+    training = results.is_training()
+    target = views.default_target(training) if query.target is None else query.target
     if query.optimizers:
-        names = [n for n in names if n in (*query.optimizers, *BASELINES, names[0])]
+        wanted = *query.optimizers, *plotdata.baselines(training), *names[:1]
+        names = [name for name in names if name in wanted]
     header, seeds = ["optimizer"], results.suite.seeds
-    _, steps = results.view(after=query.after)
+    steps = query.after or results.suite.steps
     rows: list[list[Value]] = [[name] for name in names]
     for task in results.ranked_tasks():
-        spent = results.evaluations_to(task, query.target)
+        spent = results.evaluations_to(task, target)
         spent = np.where(spent <= steps, spent, 0)
         scores, seeds = success_cells(results.ranked(task), spent), spent.shape[1]
         header += [task, f"{task} evaluations"]
         for name, row in zip(names, rows, strict=True):
             row += scores.get(name, (None, None))
-    target = captions.target(query.target)
-    title = f"Share of seeds that reach {target} (seeds: {seeds}, steps: {steps})"
+    goal = captions.target(target, training)
+    title = f"Share of seeds that reach {goal} (seeds: {seeds}, steps: {steps})"
     return Table(title, header, rows, ["Evaluations: the median over the seeds that reach it."])
 
 
@@ -163,12 +216,13 @@ def success_cells(names: Sequence[str], spent: np.ndarray) -> dict[str, Success]
 
 def view_standings(results: Results, task: str | None = None) -> dict[str, Standings]:
     """Return the standings under each standard view, the suite's own first."""
-    own = results.view()[0]
-    rules = [own, *(by for by in captions.VIEWS if by != own)]
-    each = {captions.VIEWS[by]: results.standings(task, by) for by in rules}
-    for after in views.checkpoints(results.suite.steps)[:-1]:
-        each[f"first {after} steps"] = results.standings(task, "history", after)
-    return each
+    own, training = results.view(task=task)[0], results.is_training(task)
+    named = captions.views_of(training)
+    each = {named[by]: results.standings(task, by) for by in dict.fromkeys([own, *named])}
+    *early, _ = results.over_time(task).items()
+    if training:
+        return each | {f"validation after {after}": standings for after, standings in early[1::2]}
+    return each | {f"first {after} steps": standings for after, standings in early}
 
 
 def _views(results: Results, query: Query) -> Table:
@@ -229,6 +283,7 @@ def _flags(results: Results, query: Query) -> Table:
 
 TABLES: dict[str, Callable[[Results, Query], Table]] = {
     "ranks": _ranks,
+    "losses": _losses,
     "settings": _settings,
     "success": _success,
     "views": _views,

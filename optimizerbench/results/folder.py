@@ -1,10 +1,8 @@
 """A results folder: its cells and their runs."""
 
-import copy
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -28,7 +26,8 @@ class Folder(Ranked):
         self.folder = Path(folder).expanduser()
         self.manifest = self._read_manifest()
         suite = Suite.model_validate(self.manifest.suite, context=STORED)
-        super().__init__(suite, list(self.manifest.tasks))
+        training = [name for name, task in self.manifest.tasks.items() if task.is_training]
+        super().__init__(suite, list(self.manifest.tasks), training)
         self.optimizers = list(self.manifest.optimizers)
         self._records = functools.cache(self._read_records)
         self._runs = functools.lru_cache(len(self.optimizers))(Store(folder).runs)
@@ -37,14 +36,6 @@ class Folder(Ranked):
     def history_seeds(self) -> int:
         """The number of seeds that `histories` returns."""
         return self.suite.seeds
-
-    def select(self, tasks: Sequence[str]) -> Self:
-        """Return the same results on fewer tasks."""
-        for task in tasks:
-            self.records(task)
-        selected = copy.copy(self)
-        selected.tasks = list(dict.fromkeys(tasks))
-        return selected
 
     def check_optimizers(self, names: Sequence[str]) -> None:
         for name in names:
@@ -88,6 +79,16 @@ class Folder(Ranked):
     def histories(self, task: str, optimizer: str) -> np.ndarray:
         runs, pairs = self._evaluation(task, optimizer)
         return runs.histories(pairs)
+
+    def validation(self, task: str, optimizer: str) -> np.ndarray:
+        self.check_training(task)
+        runs, pairs = self._evaluation(task, optimizer)
+        return runs.validation(pairs)
+
+    def metrics(self, task: str, optimizer: str) -> np.ndarray:
+        self.check_training(task)
+        runs, pairs = self._evaluation(task, optimizer)
+        return runs.metrics(pairs)
 
     def statuses(self, task: str, optimizer: str) -> list[str]:
         """Return `completed`, `diverged` or `failed` for each seed."""

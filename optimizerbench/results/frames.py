@@ -1,7 +1,7 @@
 """Results as tidy pandas frames: a row for each observation, a column for each variable."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,17 @@ def frame(results: Folder, name: str) -> pd.DataFrame:
     return pd.DataFrame(_FRAMES[name](results), copy=False)
 
 
+def _standings(results: Folder) -> Iterator[tuple[str, ranking.Standings]]:
+    yield from ((key, part.standings()) for key, part in results.by_kind().items())
+    yield from ((task, results.standings(task)) for task in results.tasks)
+
+
 def _ranks(results: Folder) -> Rows:
-    for task in [None, *results.tasks]:
-        standings = results.standings(task)
+    for task, standings in _standings(results):
         for name in standings.names:
             low, high = standings.interval(name) or (np.nan, np.nan)
             yield {
-                "task": task or "overall",
+                "task": task,
                 "optimizer": name,
                 "place": standings.place[name],
                 "average_rank": standings.average_rank[name],
@@ -38,12 +42,11 @@ def _ranks(results: Folder) -> Rows:
 
 
 def _wins(results: Folder) -> Rows:
-    for task in [None, *results.tasks]:
-        standings = results.standings(task)
+    for task, standings in _standings(results):
         wins = standings.wins
         for (a, name), (b, other) in itertools.permutations(enumerate(standings.names), 2):
             yield {
-                "task": task or "overall",
+                "task": task,
                 "optimizer": name,
                 "opponent": other,
                 "share": wins[a, b],
@@ -54,7 +57,13 @@ def _wins(results: Folder) -> Rows:
 def _runs(results: Folder) -> Rows:
     for task in results.ranked_tasks():
         ends = results.measure(task, Quantity("ends", results.suite.steps))
-        ranks = ranking.ranks(results.beats(task, by="history"))
+        columns = {"final_loss": ends[..., 0], "best_loss": ends[..., 1]}
+        if results.is_training(task):
+            final = columns["validation_loss"] = results.final_losses(task)
+            columns["metric"] = results.measure(task, Quantity("metrics"))
+            ranks = ranking.ranks(ranking.beats(final[..., None], results.suite.tie_tolerance))
+        else:
+            ranks = ranking.ranks(results.beats(task, by="history"))
         for index, name in enumerate(results.ranked(task)):
             winners = [_keywords(search.winner) for search in results.searches(task, name)]
             messages = results.messages(task, name)
@@ -67,8 +76,7 @@ def _runs(results: Folder) -> Rows:
                     "status": status,
                     "message": messages[seed],
                     "seed_rank": ranks[seed, index],
-                    "final_loss": ends[index, seed, 0],
-                    "best_loss": ends[index, seed, 1],
+                    **{column: values[index, seed] for column, values in columns.items()},
                 } | winners[seed % len(winners)]
 
 
@@ -89,22 +97,37 @@ def _trials(results: Folder) -> Rows:
 
 def _keywords(setting: dict[str, Any]) -> dict[str, Any]:
     """Keep a hyperparameter such as `seed` from taking the place of another column."""
-    taken = ("task", "optimizer", "seed", "search", "status", "message", "winner")
+    taken = ("task", "optimizer", "seed", "search", "status", "message", "winner", "metric")
     return {f"setting.{k}" if k in taken else k: v for k, v in by_axis(setting).items()}
 
 
 def _histories(results: Folder) -> dict[str, Any]:
-    """Names are categories and counts are 32-bit, since a full suite has 50 million rows."""
     cells = [(task, name) for task in results.tasks for name in results.ranked(task)]
-    seeds = np.arange(results.history_seeds, dtype=np.int32)
-    steps = np.arange(results.suite.steps, dtype=np.int32)
+    steps = range(1, results.suite.steps + 1)
+    return _series(cells, results.histories, results.history_seeds, steps)
+
+
+def _validation(results: Folder) -> dict[str, Any]:
+    tasks = filter(results.is_training, results.tasks)
+    cells = [(task, name) for task in tasks for name in results.ranked(task)]
+    return _series(cells, results.validation, results.suite.seeds, results.validation_steps)
+
+
+def _series(
+    cells: Sequence[tuple[str, str]],
+    losses: Callable[[str, str], np.ndarray],
+    seed_count: int,
+    evaluations: Sequence[int],
+) -> dict[str, Any]:
+    """Names are categories and counts are 32-bit, since a full suite has 50 million rows."""
+    seeds, steps = np.arange(seed_count, dtype=np.int32), np.array(evaluations, np.int32)
     size = len(seeds) * len(steps)
     return {
         "task": pd.Categorical([task for task, _ in cells]).repeat(size),
         "optimizer": pd.Categorical([name for _, name in cells]).repeat(size),
         "seed": np.tile(seeds.repeat(len(steps)), len(cells)),
-        "evaluation": np.tile(steps + 1, len(cells) * len(seeds)),
-        "loss": np.ravel([results.histories(*cell) for cell in cells]),
+        "evaluation": np.tile(steps, len(cells) * len(seeds)),
+        "loss": np.ravel([losses(*cell) for cell in cells]),
     }
 
 
@@ -114,4 +137,5 @@ _FRAMES = {
     "runs": _runs,
     "trials": _trials,
     "histories": _histories,
+    "validation": _validation,
 }

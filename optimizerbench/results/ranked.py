@@ -1,70 +1,66 @@
 """How runs are ranked, whether they lie in a folder, a published suite or a comparison."""
 
-import abc
-import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import get_args
+from typing import Self, get_args
 
 import numpy as np
 
 from optimizerbench import ranking
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.ranking import Standings, measures
+from optimizerbench.ranking import Standings
 from optimizerbench.results import views
-from optimizerbench.results.store import CellRecord
+from optimizerbench.results.measured import Measured
 from optimizerbench.results.views import By, Quantity
-from optimizerbench.suite import Suite
 
 
-class Ranked(abc.ABC):
-    """Optimizers on tasks. A subclass gives the runs, and `beats` decides who wins."""
+class Ranked(Measured):
+    """`beats` decides who wins. Wherever `task` may be None, that means overall."""
 
-    def __init__(self, suite: Suite, tasks: list[str]) -> None:
-        self.suite, self.tasks = suite, tasks
-        self._measured = functools.cache(self._measure)
-        # Histories can be large, so only those of the task in hand are kept.
-        self._field = functools.lru_cache(1)(self._read_field)
+    def by_kind(self) -> dict[str, Self]:
+        """Return the parts that are ranked apart, by their keys in ranking.json.
 
-    @abc.abstractmethod
-    def cells(self, task: str) -> dict[str, CellRecord]:
-        """Return the record of each optimizer that finished a task or was skipped on it."""
-
-    @abc.abstractmethod
-    def histories(self, task: str, optimizer: str) -> np.ndarray:
-        """Return the losses, [seeds, steps]."""
-
-    def ranked(self, task: str) -> list[str]:
-        """Return the optimizers that have all their runs on a task."""
-        return [name for name, cell in self.cells(task).items() if not cell.skipped]
-
-    def ranked_tasks(self) -> list[str]:
-        """Return the tasks on which some optimizer has finished."""
-        return [task for task in self.tasks if self.ranked(task)]
+        `overall` is the functions and `train` the training tasks. With one kind, it is `overall`.
+        """
+        functions = [task for task in self.tasks if not self.is_training(task)]
+        training = [task for task in self.tasks if self.is_training(task)]
+        if not functions or not training:
+            return {"overall": self}
+        return {"overall": self.select(functions), "train": self.select(training)}
 
     def settings_tried(self, optimizer: str, task: str | None = None) -> int:
         """Return how many settings a search chose from on one task, or by default the most."""
         cells = (self.cells(t).get(optimizer) for t in (self.tasks if task is None else [task]))
         return max(cell.settings_tried for cell in cells if cell)
 
-    def measure(self, task: str, measure: Quantity) -> np.ndarray:
-        """Return an array over the optimizers of `ranked(task)`; docs/published.md lists them."""
-        if not self.ranked(task):
-            raise InputError(f"no optimizer has finished on {task}")
-        return self._measured(task, measure)
-
-    def evaluations_to(self, task: str, target: str | float) -> np.ndarray:
-        """Return [n, seeds]: what each run spent to reach a target, or 0 if it never did."""
-        return self.measure(task, Quantity("reached", views.spelled(target)))
-
-    def view(self, by: By | None = None, after: int | None = None) -> tuple[By, int]:
-        """Check a view, and fill in the suite's own rule and its number of steps."""
+    def view(
+        self, by: By | None = None, after: int | None = None, task: str | None = None
+    ) -> tuple[By, int]:
+        """Check a view, and fill in the task's own rule and the number of steps that it covers."""
         if by is not None and by not in get_args(By):
             raise unknown("view", by, get_args(By))
         if after is not None and not 1 <= after <= self.suite.steps:
             raise InputError(f"after must be from 1 to {self.suite.steps} steps, not {after}")
         own: By = "history" if self.suite.aggregate == "per-seed" else "mean-history"
-        return by or own, after or self.suite.steps
+        by, after = (
+            by or ("validation" if self.is_training(task) else own),
+            after or self.suite.steps,
+        )
+        if by != "validation":
+            return by, after
+        for each in self.tasks if task is None else [task]:
+            self.check_training(each)
+        if after < (first := self.validation_steps[0]):
+            raise InputError(
+                f"after must be at least {first} steps, the first validation, not {after}"
+            )
+        return by, max(point for point in self.validation_steps if point <= after)
+
+    def over_time(self, task: str | None = None) -> dict[int, Standings]:
+        """Return the standings if the runs had ended early, by the number of evaluations."""
+        if self.is_training(task):
+            return {n: self.standings(task, "validation", n) for n in self.validation_steps}
+        return {n: self.standings(task, "history", n) for n in views.checkpoints(self.suite.steps)}
 
     def beats(
         self,
@@ -77,8 +73,12 @@ class Ranked(abc.ABC):
         names = self.ranked(task)
         for name in set(optimizers or ()).difference(names):
             raise unknown(f"optimizer on {task}:", name, names)
-        by, steps = self.view(by, after)
-        if by in ("final", "best"):
+        by, steps = self.view(by, after, task)
+        if by == "validation":
+            losses = self.measure(task, Quantity("validation"))
+            losses = losses[..., [self.validation_steps.index(steps)]]
+            won = ranking.beats(losses, self.suite.tie_tolerance, self.suite.aggregate)
+        elif by in ("final", "best"):
             final, best = np.split(self.measure(task, Quantity("ends", steps)), 2, axis=-1)
             won = ranking.beats(final if by == "final" else best, self.suite.tie_tolerance)
         else:
@@ -95,31 +95,11 @@ class Ranked(abc.ABC):
         after: int | None = None,
         among: Sequence[str] | None = None,
     ) -> Standings:
-        """Rank one task, or by default all, `among` the optimizers that ran every one."""
-        self.view(by, after)
-        tasks = self.ranked_tasks() if task is None else [task]
+        """Rank one task, or by default those of `overall`, `among` those that ran every one."""
+        self.view(by, after, task)
+        tasks = self.by_kind()["overall"].ranked_tasks() if task is None else [task]
         counts = Counter(name for task in tasks for name in self.ranked(task))
         finished = [name for name, count in counts.items() if count == len(tasks)]
         names = finished if among is None else list(dict.fromkeys(among))
         won = [self.beats(task, names, by, after) for task in tasks if names]
         return Standings(names, won, self.suite.repeats)
-
-    def _measure(self, task: str, measure: Quantity) -> np.ndarray:
-        field, tolerance = self._field(task), self.suite.tie_tolerance
-        match measure:
-            case ("beats", int(steps)):
-                return ranking.beats(field[..., :steps], tolerance)
-            case ("mean-beats", int(steps)):
-                return ranking.beats(field[..., :steps], tolerance, "mean-history")
-            case ("ends", int(steps)):
-                return measures.ends(field[..., :steps])
-            case ("reached", str(target)):
-                return measures.evaluations_to(field, target)
-            case ("curves", _):
-                return measures.curves(field)
-            case ("twins", _):
-                return measures.twins(field, self.beats(task), tolerance)
-        raise InputError(f"there is no measure {measure}")
-
-    def _read_field(self, task: str) -> np.ndarray:
-        return np.stack([self.histories(task, name) for name in self.ranked(task)])

@@ -1,6 +1,6 @@
 """What `ob.load` returns: a folder with its flags, its ranking document and its frames."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from optimizerbench.results import flags
 from optimizerbench.results.folder import Folder
@@ -11,6 +11,11 @@ if TYPE_CHECKING:
 
 
 class Results(Folder):
+    @property
+    def train(self) -> Self | None:
+        """The training tasks alone, where there are functions too."""
+        return self.by_kind().get("train")
+
     def flags(self, task: str) -> dict[str, dict[str, str]]:
         """Return what a reader should know beside a rank, by optimizer and kind of flag."""
         return flags.flags(self, task)
@@ -19,11 +24,11 @@ class Results(Folder):
         """Return what ranking.json holds, or the same for another view."""
         return {
             "tasks": {task: self._task_ranking(task, by, after) for task in self.tasks},
-            "overall": self.standings(None, by, after).as_json(),
+            **{k: part.standings(None, by, after).as_json() for k, part in self.by_kind().items()},
         }
 
     def frame(self, name: str) -> "pd.DataFrame":
-        """Return `ranks`, `runs`, `histories`, `trials` or `wins` as a tidy pandas frame."""
+        """Return `ranks`, `runs`, `histories`, `validation`, `trials` or `wins` for pandas."""
         from optimizerbench.results import frames  # here, since it imports pandas
 
         return frames.frame(self, name)

@@ -4,16 +4,18 @@ import math
 from typing import Literal, NamedTuple
 
 from optimizerbench.errors import InputError
+from optimizerbench.ranking.measures import MEDIAN
 
-By = Literal["history", "final", "best", "mean-history"]
-DEFAULT_TARGET = "1%"
+By = Literal["history", "final", "best", "mean-history", "validation"]
 STANDARD_TARGETS = ("10%", "1%", "0.1%", "0.01%", "0.0001%", "1", "0.001")
 
 
 class Quantity(NamedTuple):
-    """Names an array that is computed from all the histories of one task."""
+    """Names an array that is computed from all the runs of one task."""
 
-    kind: Literal["beats", "mean-beats", "ends", "reached", "curves", "twins"]
+    kind: Literal[
+        "beats", "mean-beats", "ends", "reached", "curves", "twins", "validation", "metrics"
+    ]
     argument: int | str = ""
     """The number of steps that it covers, or for `reached` the target."""
 
@@ -27,28 +29,37 @@ def checkpoints(steps: int) -> list[int]:
     return [*(mark for mark in marks if mark < steps), steps]
 
 
-def standard_measures(steps: int) -> list[Quantity]:
+def default_target(training: bool) -> str:
+    """Few networks ever get down to a set share of their first loss."""
+    return MEDIAN if training else "1%"
+
+
+def standard_measures(steps: int, training: bool) -> list[Quantity]:
     """Return what the report shows and what a published suite holds of every seed."""
+    reached = [Quantity("reached", target) for target in STANDARD_TARGETS]
+    validated = [Quantity("validation"), Quantity("metrics"), Quantity("ends", 1)]
     return [
         *(Quantity("beats", after) for after in checkpoints(steps)),
         Quantity("mean-beats", steps),
         Quantity("ends", steps),
-        *(Quantity("reached", target) for target in STANDARD_TARGETS),
+        *(validated if training else reached),
         Quantity("curves"),
         Quantity("twins"),
     ]
 
 
 def spelled(target: str | float) -> str:
-    """Return the one spelling of a target: a loss, or a share of the starting loss such as 1%."""
+    """Return the one spelling of a target: a loss, a share of the starting loss, or `median`."""
     text = str(target).strip()
+    if text == MEDIAN:
+        return text
     try:
         value = float(text.removesuffix("%"))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
         raise InputError(
-            f"the target must be a loss such as 1e-3, or a share of the starting loss such as 1%, "
-            f"not {target!r}"
+            f"the target must be a loss such as 1e-3, a share of the starting loss such as 1%, "
+            f"or {MEDIAN}, not {target!r}"
         )
     return f"{value:.15g}%" if text.endswith("%") else f"{value:.15g}"

@@ -1,7 +1,7 @@
 // What the reader has chosen, and the tables that follow from it.
 
 const picked = new Map();  // name to colour, which stays while others come and go
-for (const scope of [data.overall, ...data.tasks]) {
+for (const scope of report.kinds.flatMap((kind) => [kind.overall, ...kind.tasks])) {
   for (const view of scope.views) view.of = byName(view.rows);
   scope.of = byName(scope.cells ?? []);
 }
@@ -18,7 +18,7 @@ function matches(name) {
 function toggle(name) {
   if (picked.delete(name)) return;
   const used = [...picked.values()];
-  const free = data.colours.find((colour) => !used.includes(colour));
+  const free = report.colours.find((colour) => !used.includes(colour));
   picked.set(name, free ?? `hsl(${(picked.size * 137) % 360} 60% 40%)`);
 }
 
@@ -85,11 +85,14 @@ function drawBoard() {
 function drawSettings() {
   const rows = data.optimizers.filter(({ name }) => matches(name)).flatMap(({ name }) =>
     currentTasks().filter((task) => task.of.has(name)).map((task) => ({ ...task.of.get(name), task })));
+  const median = (title, key) => ({ title, key, show: (r) => key(r)?.toPrecision(4) });
   drawTable(byId("best"), [
     { title: "optimizer", class: "name", key: (r) => r.name },
     { title: "task", class: "text", key: (r) => r.task.name },
     { title: "best setting", class: "text", key: (r) => r.setting },
-    { title: "searches won", key: (r) => r.won, show: (r) => `${r.won} of ${data.searches}` },
+    { title: "searches won", key: (r) => r.won, show: (r) => `${r.won} of ${report.searches}` },
+    median(`final ${data.words.loss}`, (r) => r.final),
+    ...(rows.some((r) => r.metric !== null) ? [median("metric", (r) => r.metric)] : []),
     { title: "success", descending: true,
       key: (r) => r.success[0], show: (r) => `${Math.round(100 * r.success[0])}%` },
     { title: "evaluations", key: (r) => r.success[1] && Math.round(r.success[1]) },

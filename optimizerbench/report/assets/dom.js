@@ -1,6 +1,7 @@
 // Elements and sortable tables. Strings become text nodes, never markup.
 
-const data = JSON.parse(document.getElementById("data").textContent);
+const report = JSON.parse(document.getElementById("data").textContent);
+let data = report.kinds[0];  // functions or training tasks, which are never ranked together
 const byId = (id) => document.getElementById(id);
 const byName = (rows) => new Map(rows.map((row) => [row.name, row]));
 

@@ -1,17 +1,30 @@
 // What never changes is drawn once; each control redraws what depends on it.
 
+const optionsOf = (named) => named.map(({ name }) => new Option(name));
+
 function drawFixed() {
+  drawTable(byId("code"), ["optimizer", "class", "library", "digest"].map((title, i) => ({
+    title, class: i ? "text" : "name", key: (row) => row[i],
+  })), report.code);
+  byId("facts").append(...report.protocol.flatMap(([k, v]) => [el("dt", {}, k), el("dd", {}, v)]));
+  byId("kind").append(...optionsOf(report.kinds));
+  byId("kind").parentElement.hidden = report.kinds.length === 1;
+}
+
+function drawKind() {
+  data = report.kinds[byId("kind").selectedIndex];
   const { columns, rows } = data.agreement;
   drawTable(byId("agreement"), columns.map((title, i) => ({
     title, class: i ? undefined : "name", key: (row) => row[i], show: (row) => i ? row[i]?.toFixed(2) : row[i],
   })), rows);
-  drawTable(byId("code"), ["optimizer", "class", "library", "digest"].map((title, i) => ({
-    title, class: i ? "text" : "name", key: (row) => row[i],
-  })), data.code);
-  byId("target").append(data.target);
-  byId("facts").append(...data.protocol.flatMap(([k, v]) => [el("dt", {}, k), el("dd", {}, v)]));
-  byId("scope").append(...[data.overall, ...data.tasks].map(({ name }) => new Option(name)));
-  byId("view").append(...data.overall.views.map(({ name }) => new Option(name)));
+  for (const span of document.querySelectorAll("[data-words]")) {
+    span.textContent = data.words[span.dataset.words];
+  }
+  byId("scope").replaceChildren(...optionsOf([data.overall, ...data.tasks]));
+  byId("view").replaceChildren(...optionsOf(data.overall.views));
+  picked.clear();
+  data.picked.forEach(toggle);
+  drawAll();
 }
 
 function drawAll() {
@@ -20,10 +33,10 @@ function drawAll() {
   drawPicked();
 }
 
-data.picked.forEach(toggle);
 drawFixed();
-drawAll();
+drawKind();
 
+byId("kind").onchange = drawKind;
 byId("scope").onchange = drawAll;
 byId("filter").oninput = () => { drawBoard(); drawSettings(); drawMatrix(); };
 byId("view").onchange = drawBoard;

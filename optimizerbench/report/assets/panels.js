@@ -11,15 +11,15 @@ function drawCurves() {
   const band = (low, high) => (byId("bands").checked ? { low, high } : {});
   drawCharts(byId("curves"), currentTasks().map((task) => ({
     title: task.name,
-    series: seriesOf(task.of, ({ curve: [low, y, high] }) => ({ x: data.steps, y, ...band(low, high) })),
-    options: { xLabel: "evaluations", yLabel: "loss", logX, logY: true, ceiling: task.ceiling },
+    series: seriesOf(task.of, ({ curve: [low, y, high] }) => ({ x: task.steps, y, ...band(low, high) })),
+    options: { xLabel: "evaluations", yLabel: data.words.loss, logX, logY: true, ceiling: task.ceiling },
   })));
 }
 
 function drawEarly() {
   drawCharts(byId("early"), [{
     title: currentScope().name,
-    series: seriesOf(new Map(currentScope().bySteps), (y) => ({ x: data.checkpoints, y })),
+    series: seriesOf(new Map(currentScope().bySteps), (y) => ({ x: currentScope().checkpoints, y })),
     options: { xLabel: "evaluations", yLabel: "average rank", logX: true, dots: true },
   }]);
 }
@@ -28,7 +28,7 @@ function drawSensitivity() {
   drawCharts(byId("sensitivity"), currentTasks().map((task) => {
     const series = seriesOf(task.of, (cell) => cell.sensitivity);
     const xLabel = [...new Set(series.map((s) => s.keyword))].join(" or ");
-    const options = { xLabel, yLabel: "loss", logX: true, logY: true, dots: true };
+    const options = { xLabel, yLabel: data.words.loss, logX: true, logY: true, dots: true };
     return { title: task.name, series, options: { ...options, ceiling: task.ceiling } };
   }));
 }

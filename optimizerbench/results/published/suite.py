@@ -44,6 +44,12 @@ class Published(Results):
         self._evaluated(task, optimizer)
         return self._field(task)[self.ranked(task).index(optimizer)].copy()
 
+    def validation(self, task: str, optimizer: str) -> np.ndarray:
+        return self._of_training(task, optimizer, Quantity("validation"))
+
+    def metrics(self, task: str, optimizer: str) -> np.ndarray:
+        return self._of_training(task, optimizer, Quantity("metrics"))
+
     def statuses(self, task: str, optimizer: str) -> list[str]:
         self._evaluated(task, optimizer)
         return list(self._held(task)[optimizer].statuses)
@@ -52,9 +58,17 @@ class Published(Results):
         self._evaluated(task, optimizer)
         return list(self._held(task)[optimizer].messages)
 
+    def _of_training(self, task: str, optimizer: str, measure: Quantity) -> np.ndarray:
+        self.check_training(task)
+        self._evaluated(task, optimizer)
+        return self.measure(task, measure)[self.ranked(task).index(optimizer)].copy()
+
     def _measure(self, task: str, measure: Quantity) -> np.ndarray:
         array = self._archive.array(task, str(measure))
         if array is None:
+            if measure.kind in ("validation", "metrics"):  # They do not follow from the histories.
+                self.check_training(task)
+                raise InputError(f"{self.folder} lacks the {measure} of {task}")
             if self.history_seeds < self.suite.seeds:
                 self._warn(self._shortfall(measure))
             return super()._measure(task, measure)
@@ -134,7 +148,7 @@ def _cell(results: Results, record: CellRecord) -> PublishedCell:
 def _arrays(results: Results, task: str, seeds: int) -> dict[str, np.ndarray]:
     histories = np.stack([results.histories(task, name)[:seeds] for name in results.ranked(task)])
     arrays = coding.pack_histories(histories)
-    for measure in standard_measures(results.suite.steps):
+    for measure in standard_measures(results.suite.steps, results.is_training(task)):
         array = results.measure(task, measure)
         arrays[str(measure)] = coding.pack_beats(array) if measure.kind in _COMPARISONS else array
     return arrays

@@ -1,6 +1,7 @@
 """What `compare` returns: the placings as tables and as JSON."""
 
 import collections
+import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,10 @@ _NEIGHBOURS = 2  # on each side
 
 
 class Comparison(Placings):
-    """Printing it gives the tables."""
+    """The verdict on one kind of task. Printing it gives the tables."""
+
+    train: "Comparison | None" = None
+    """The verdict on the training tasks, where this one is on functions."""
 
     def as_json(self) -> dict[str, Any]:
         """Return `tasks` and `overall` as in ranking.json, and the `newcomers` in detail."""
@@ -38,16 +42,20 @@ class Comparison(Placings):
             "tasks": {task: _ranking(self, task) for task in self.tasks},
             "overall": _ranking(self, None),
             "notes": list(_notes(self)),
+            **({"train": self.train.as_json()} if self.train else {}),
         }
 
     def render(self, form: str = "table") -> str:
         """Return the text in `table`, `json`, `csv`, `markdown` or `latex` form."""
         if form == "json":
             return json.dumps(self.as_json(), indent=2)
-        each = [_places(self)]
-        if form != "csv":  # CSV holds only one table.
-            each += [_neighbours(self), _records(self)]
-        return "\n\n".join(table.render(form) for table in each if table.rows)
+        places = _places(self)
+        if form == "csv":  # It holds only one table.
+            more = _places(self.train, "train").rows if self.train else []
+            return dataclasses.replace(places, rows=[*places.rows, *more]).render(form)
+        others = (table for table in (_neighbours(self), _records(self)) if table.rows)
+        text = "\n\n".join(table.render(form) for table in (places, *others))
+        return f"{text}\n\n{self.train.render(form)}" if self.train else text
 
     def __repr__(self) -> str:
         return self.render()
@@ -100,17 +108,17 @@ def _rank(placings: Placings, name: str, task: str | None) -> Amount:
     return Amount(standings.average_rank[name], margin=standings.margin[name])
 
 
-def _places(placings: Placings) -> Table:
+def _places(placings: Placings, overall: str = "overall") -> Table:
     rows: list[list[Value]] = []
     for name, task in _placed(placings):
         standings, span = placings.standings(task), placings.places(name, task)
         where = standings.place[name], len(standings.names), span and f"{span[0]} to {span[1]}"
         rank = _rank(placings, name, task), placings.settings_tried(name, task)
         best = "" if task is None else _best(placings, name, task)
-        rows.append([name, task or "overall", *where, *rank, best])
-    suite = placings.suite
+        rows.append([name, task or overall, *where, *rank, best])
+    suite, rule = placings.suite, " by final validation loss" if placings.is_training() else ""
     return Table(
-        f"Place in the field, 1 is best (seeds: {suite.seeds}, steps: {suite.steps})",
+        f"Place in the field{rule}, 1 is best (seeds: {suite.seeds}, steps: {suite.steps})",
         ["optimizer", "task", "place", "of", "95%", "average rank", "settings", "best setting"],
         rows,
         list(_notes(placings)),

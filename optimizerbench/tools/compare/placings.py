@@ -1,12 +1,12 @@
 """Where newcomers stand in a field."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.report.plotdata import BASELINES
+from optimizerbench.report.plotdata import baselines
 from optimizerbench.results import Results
 from optimizerbench.results.ranked import Ranked
 from optimizerbench.results.store import CellRecord
@@ -21,8 +21,9 @@ class Placings(Ranked):
         suite: Suite,
         sources: Mapping[str, Mapping[str, Results]],
         untuned: Mapping[str, Mapping[str, Any]],
+        training: Collection[str] = (),
     ) -> None:
-        super().__init__(suite, list(sources))
+        super().__init__(suite, list(sources), training)
         self.sources, self.newcomers = sources, list(untuned)
         self.untuned = untuned
         """Each newcomer's numeric keywords that kept their defaults."""
@@ -42,6 +43,12 @@ class Placings(Ranked):
     def histories(self, task: str, optimizer: str) -> np.ndarray:
         return self.sources[task][optimizer].histories(task, optimizer)[: self.suite.seeds]
 
+    def validation(self, task: str, optimizer: str) -> np.ndarray:
+        return self.sources[task][optimizer].validation(task, optimizer)[: self.suite.seeds]
+
+    def metrics(self, task: str, optimizer: str) -> np.ndarray:
+        return self.sources[task][optimizer].metrics(task, optimizer)[: self.suite.seeds]
+
     def places(self, optimizer: str, task: str | None = None) -> tuple[int, int] | None:
         """Return the best and the worst place within the 95% interval of its rank."""
         standings = self.standings(task)
@@ -52,9 +59,9 @@ class Placings(Ranked):
         return 1 + sum(rank > high for rank in others), 1 + sum(rank > low for rank in others)
 
     def opponents(self, optimizer: str, task: str | None = None) -> dict[str, str]:
-        """Return SGD, Adam and the best of the field by their roles, where they were ranked."""
+        """Return the baselines and the best of the field by their roles, where they were ranked."""
         others = [name for name in self.standings(task).names if name != optimizer]
-        roles = {name: name for name in BASELINES if name in others}
+        roles = {name: name for name in baselines(self.is_training()) if name in others}
         if rivals := [name for name in others if name not in self.newcomers]:
             roles["leader"] = rivals[0]
         return roles

@@ -40,7 +40,8 @@ def tasks_of(stored: Results, wanted: Sequence[str] | None) -> list[Task]:
     tasks = []
     for name in stored.ranked_tasks() if wanted is None else wanted:
         details = stored.manifest.tasks[name].details if name in stored.tasks else {}
-        name = f"{details['file']}-{details['dim']}" if "file" in details else name
+        if "file" in details:
+            name = details["file"] + ("" if stored.is_training(name) else f"-{details['dim']}")
         task = get_task(name, stored.suite.box, stored.suite.offset, dtype=stored.suite.dtype)
         keyed = dataclasses.replace(task, code=Editions(stored.manifest).keyed(task.code))
         if task.name in stored.tasks and stored.manifest.tasks[task.name].id != digest(keyed):
