@@ -21,7 +21,7 @@ from pydantic import (
 from optimizerbench import resources
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.ranking import TIE_TOLERANCE, Aggregate
-from optimizerbench.records import Dtype, Measure, Offset, digest
+from optimizerbench.records import Dtype, Measure, Offset, Schedule, digest
 from optimizerbench.records.keys import split
 
 FIRST_TUNING_SEED = 1_000_000
@@ -99,6 +99,8 @@ class Suite(_Table):
     offset: Offset = "scalar"
     dtype: Dtype = "float32"
     measure: Measure = "evaluated"
+    schedule: Schedule = "constant"
+    warmup: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.0
     tie_tolerance: Annotated[float, Field(ge=0, lt=1)] = TIE_TOLERANCE
     aggregate: Aggregate = "per-seed"
     max_dim: Count | None = None

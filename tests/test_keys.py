@@ -25,16 +25,18 @@ def with_field(kind, **defaults):
 def test_a_new_field_of_a_record_counts_only_away_from_its_default():
     run = records.Run(field.get_entry("adam"), (), ob.get_task("sphere-4"), 0)
     for record in (run, run.task, run.entry, run.entry.convention):
-        later = with_field(type(record), warmup=0.0, schedule=0.0)
+        later = with_field(type(record), patience=0.0, cadence=0.0)
         keys = [
-            digest(later(**vars(record), **new)) for new in ({}, {"warmup": 1}, {"schedule": 1})
+            digest(later(**vars(record), **new)) for new in ({}, {"patience": 1}, {"cadence": 1})
         ]
         assert keys[0] == digest(record)
         assert len(set(keys)) == 3
-    later = with_field(records.Run, warmup=0.0)(**vars(run) | {"seed": 7, "setting": (("lr", 1),)})
+    later = with_field(records.Run, patience=0.0)(
+        **vars(run) | {"seed": 7, "setting": (("lr", 1),)}
+    )
     assert (later.cell_key, later.cell.seed) == (run.cell_key, 0)
-    warm = dataclasses.replace(later, warmup=0.1)
-    assert (warm.cell_key != run.cell_key, warm.cell.warmup) == (True, 0.1)
+    warm = dataclasses.replace(later, patience=0.1)
+    assert (warm.cell_key != run.cell_key, warm.cell.patience) == (True, 0.1)
 
 
 def test_a_new_key_or_another_default_method_leaves_a_protocol_alone():
@@ -43,13 +45,13 @@ def test_a_new_key_or_another_default_method_leaves_a_protocol_alone():
         rounds: int = 3
 
     class Later(suite.Suite):
-        warmup: float = 0.0
+        patience: float = 0.0
         tuning: Tuning
 
     stored = ob.load("paper")
     keys = stored.manifest.suite
     assert Later(**keys).protocol == stored.suite.protocol
-    changes = [{}, {"warmup": 0.1}]
+    changes = [{}, {"patience": 0.1}]
     changes += [{"tuning": keys["tuning"] | new} for new in ({"rounds": 4}, {"method": "adaptive"})]
     assert len({Later(**keys | change).protocol for change in changes}) == 4
 

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from optimizerbench.engine.audit import audit
-from optimizerbench.engine.eager import run_eagerly, status
-from optimizerbench.engine.loop import raise_if_machines_fault, seeded
-from optimizerbench.engine.record import Program, Schedule, Trace, Untraceable
+from optimizerbench.engine.eager import run_eagerly
+from optimizerbench.engine.loop import raise_if_machines_fault, status
+from optimizerbench.engine.record import Itinerary, Program, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import Result, Run, TaskRecord
 from optimizerbench.task import Instance, instance
+from optimizerbench.task.generators import seeded
 from optimizerbench.usercode import source
 
 _CPU_COORDINATES = 40_000
@@ -31,6 +32,8 @@ def block_size(sample: Run, device: str) -> int:
 
     It depends on the task and the device alone, so a run meets the same kernels in any company.
     """
+    if sample.task.anatomy:
+        return 1
     if device == "cpu":
         fitting = min(_CPU_RUNS, _CPU_COORDINATES // sample.task.dim)
     else:
@@ -39,11 +42,11 @@ def block_size(sample: Run, device: str) -> int:
     return 2 ** (max(fitting, 1).bit_length() - 1)
 
 
-def schedule(run: Run) -> Schedule | str:
+def itinerary(run: Run) -> Itinerary | str:
     """Return what a run will do, or the reason why that cannot be known."""
     try:
         with seeded(0), source.running(run.entry.code):
-            return _program(run.cell).schedule(run.setting)
+            return _program(run.cell).itinerary(run.setting)
     except Untraceable as error:
         return str(error)
     except (RuntimeError, LookupError) as error:
@@ -59,7 +62,7 @@ def _program(cell: Run) -> Program:
 def prepare(runs: Sequence[Run], device: str) -> None:
     """Put the kernels of these runs in the cache, and run nothing."""
     for run in runs:
-        if not isinstance(plan := schedule(run), str):
+        if not run.task.anatomy and not isinstance(plan := itinerary(run), str):
             with contextlib.suppress(Uncompilable):
                 make_kernels(
                     plan.traces, getattr(torch, run.dtype), block_size(run, device), device
@@ -71,14 +74,14 @@ def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
 
     Raises `Refuted` if the audit finds that a graph is not the optimizer's step.
     """
-    schedules: dict[str, Schedule | str] = {}
-    groups: dict[tuple[Trace, ...], list[tuple[int, Schedule]]] = collections.defaultdict(list)
+    itineraries: dict[str, Itinerary | str] = {}
+    groups: dict[tuple[Trace, ...], list[tuple[int, Itinerary]]] = collections.defaultdict(list)
     results: dict[int, Result | str] = {}
     for index, run in enumerate(runs):
         # By its text, since 1 and 1.0 are equal keys and not the same setting.
-        if (name := repr(run.setting)) not in schedules:
-            schedules[name] = schedule(run)
-        if isinstance(plan := schedules[name], str):
+        if (name := repr(run.setting)) not in itineraries:
+            itineraries[name] = itinerary(run)
+        if isinstance(plan := itineraries[name], str):
             results[index] = plan
         else:
             groups[plan.traces].append((index, plan))
@@ -92,7 +95,7 @@ def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
     ]
 
 
-def _run_group(runs: Sequence[Run], plans: Sequence[Schedule], device: str) -> list[Result | str]:
+def _run_group(runs: Sequence[Run], plans: Sequence[Itinerary], device: str) -> list[Result | str]:
     size = block_size(runs[0], device)
     while True:
         try:
@@ -134,7 +137,7 @@ def _instances(task: TaskRecord, dtype: str) -> Callable[[int], Instance]:
 
 
 def _run_blocks(
-    block: Block, runs: Sequence[Run], plans: Sequence[Schedule]
+    block: Block, runs: Sequence[Run], plans: Sequence[Itinerary]
 ) -> Iterator[Result | str]:
     draw, traces, size = _instances(runs[0].task, runs[0].dtype), plans[0].traces, block.size
     spent = np.cumsum([0, *(len(trace.losses) for trace in traces)])

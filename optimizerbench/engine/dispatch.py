@@ -6,15 +6,18 @@ from collections.abc import Sequence
 
 import torch
 
-from optimizerbench.engine import compiled
+from optimizerbench.engine import compiled, gradient
+from optimizerbench.engine.audit import audit_gradient
 from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.replay import missing_compiler
+from optimizerbench.engine.training import train
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.records import EngineName, Result, Run
+from optimizerbench.records import EngineName, Result, Run, validation_steps
 from optimizerbench.task.instance import one_thread
 
 _ENGINES = ("auto", "compiled", "eager")
-_COMPILING = 3.0
+_COMPILING, _COMPILING_A_NETWORK = 3.0, 60.0
+"""Eager work of fewer seconds does not pay for compiling."""
 _STEP_SECONDS = {  # fixed, and per coordinate
     ("compiled", "cpu"): (1e-6, 0.4e-9),
     ("eager", "cpu"): (100e-6, 5e-9),
@@ -42,16 +45,21 @@ def resolve_device(device: str) -> str:
 
 def estimated_seconds(run: Run, engine: EngineName, device: str = "cpu") -> float:
     """Estimate a run's time on one worker."""
+    if anatomy := run.task.anatomy:
+        validating = len(validation_steps(run.steps)) * anatomy.validation_cost
+        return (run.steps + validating) * anatomy.seconds
     fixed, per_coordinate = _STEP_SECONDS[engine, device.partition(":")[0]]
     return run.steps * (fixed + per_coordinate * run.task.dim)
 
 
-def why_not_compiled(sample: Run) -> str:
+def why_not_compiled(sample: Run, device: str = "cpu") -> str:
     """Return what keeps a run from the compiled engine, or an empty string. Compiles nothing."""
     if sample.entry.convention.call == "ask-tell":
         return "ask-and-tell optimizers are not recorded"
-    with one_thread():
-        plan = compiled.schedule(sample)
+    with one_thread(), torch.enable_grad():
+        if sample.task.anatomy:
+            return gradient.why_not_compiled(sample, device)
+        plan = compiled.itinerary(sample)
     return plan if isinstance(plan, str) else ""
 
 
@@ -65,10 +73,11 @@ def choose_engine(engine: str, sample: Run, planned: int, device: str) -> tuple[
     check_engine(engine)
     if engine == "eager":
         return "eager", "the eager engine was asked for"
-    if engine == "auto" and planned * estimated_seconds(sample, "eager") < _COMPILING:
+    least = _COMPILING_A_NETWORK if sample.task.anatomy else _COMPILING
+    if engine == "auto" and planned * estimated_seconds(sample, "eager") < least:
         return "eager", "the work is too little to pay for compiling"
     missing = missing_compiler(device)
-    reason = missing or why_not_compiled(sample)
+    reason = missing or why_not_compiled(sample, device)
     if reason and engine == "compiled":
         raise InputError(f"{sample.entry.name} cannot be compiled: {reason}")
     if missing:
@@ -84,6 +93,17 @@ def _say_once(message: str) -> None:
 def compute(runs: Sequence[Run], engine: EngineName, device: str) -> list[Result]:
     """Compute runs of one cell, in this process and on one thread."""
     with one_thread(), torch.enable_grad():
+        if engine == "compiled" and runs[0].task.anatomy:
+            return _train_compiled(runs, device)
         if engine == "compiled":
             return compiled.run_compiled(runs, device)
         return [run_eagerly(run, device) for run in runs]
+
+
+def _train_compiled(runs: Sequence[Run], device: str) -> list[Result]:
+    first = runs[0]
+    kernel = why_not_compiled(first, device) or gradient.kernel(first.task, first.dtype, device)
+    if isinstance(kernel, str):
+        return [run_eagerly(run, device, kernel) for run in runs]
+    audit_gradient(runs, device)
+    return [train(run, gradient.CompiledNetwork(run, device), "compiled", device) for run in runs]

@@ -1,19 +1,15 @@
 """The reference engine: one run at a time, through the loop."""
 
-import numpy as np
-
 from optimizerbench.engine.loop import Loop
-from optimizerbench.records import Result, Run, Status
-from optimizerbench.task import instance
+from optimizerbench.engine.training import train
+from optimizerbench.records import Result, Run
+from optimizerbench.task import Network, problem_of
 
 
 def run_eagerly(run: Run, device: str, why: str = "") -> Result:
-    loop = Loop(run, instance(run.task, run.seed, run.dtype, device))
+    problem = problem_of(run.task, run.seed, run.dtype, device)
+    if isinstance(problem, Network):
+        return train(run, problem, "eager", device, why)
+    loop = Loop(run, problem)
     loop.drive()
-    history = np.full(run.steps, np.inf, run.dtype)
-    history[: len(loop.losses)] = loop.losses
-    return Result(history, status(history, loop.message), "eager", device, loop.message, why)
-
-
-def status(history: np.ndarray, message: str = "") -> Status:
-    return "failed" if message else "completed" if np.isfinite(history[-1]) else "diverged"
+    return loop.result("eager", device, why)

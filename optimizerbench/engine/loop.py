@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-import random
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +12,9 @@ from torch import Tensor
 
 from optimizerbench.engine import methods
 from optimizerbench.errors import HarnessError, SetupError, TaskError
-from optimizerbench.records import Run
-from optimizerbench.task import Instance
+from optimizerbench.records import EngineName, Result, Run, Status
+from optimizerbench.task import Problem
+from optimizerbench.task.generators import seeded
 from optimizerbench.usercode import source
 
 
@@ -22,12 +23,15 @@ class _Ended(BaseException):
 
 
 class Loop:
-    """One run, with the optimizer called as it is. A subclass observes it through two methods."""
+    """One run, with the optimizer called as it is. A subclass observes it."""
 
-    def __init__(self, run: Run, problem: Instance) -> None:
+    finishes_last_update = False
+    """Otherwise the run ends with its last evaluation, as nothing later shows in a history."""
+
+    def __init__(self, run: Run, problem: Problem) -> None:
         self.run, self.problem = run, problem
         self.losses: list[float] = []
-        self.diverged = False
+        self.diverged = self._ended = False
         self.message = ""
         """What the optimizer raised."""
 
@@ -38,6 +42,15 @@ class Loop:
         """Hear that `method` has been constructed or has made an update. False ends the run."""
         return True
 
+    def cut_short(self) -> None:
+        """With `finishes_last_update`, hear that the last update asked for more than was left."""
+
+    def result(self, engine: EngineName, device: str, why: str, **more: Any) -> Result:
+        history = np.full(self.run.steps, np.inf, self.run.dtype)
+        history[: len(self.losses)] = self.losses
+        outcome = status(more.get("validation", history), self.message)
+        return Result(history, outcome, engine, device, self.message, why, **more)
+
     def drive(self) -> None:
         with (
             seeded(int(self.problem.key), str(self.problem.key.device)),
@@ -45,7 +58,7 @@ class Loop:
             torch.enable_grad(),
         ):
             try:
-                with source.undoing(self.run.entry.code), contextlib.suppress(_Ended):
+                with source.undoing(self.run.entry.code):
                     self._update_to_the_end()
             except (HarnessError, SetupError, TaskError):
                 raise
@@ -53,24 +66,29 @@ class Loop:
                 raise_if_machines_fault(error)
                 self.message = source.explain(error)
 
-    @property
-    def _ended(self) -> bool:
-        return self.diverged or len(self.losses) == self.run.steps
-
     def _update_to_the_end(self) -> None:
-        self.method = methods.build(self.run.entry, dict(self.run.setting), self.problem)
-        while not self._ended and self.goes_on():
+        self.method = methods.build(self.run, self.problem)
+        while self.goes_on() and len(self.losses) < self.run.steps:
             before = len(self.losses)
-            self.method.update(self._evaluate)
-            if len(self.losses) == before and not self._ended:
+            with contextlib.suppress(_Ended):
+                methods.advance(self.method, self.run, self.problem, self._evaluate)
+            if self._ended:
+                if self.finishes_last_update and not self.diverged:
+                    self.cut_short()
+                return
+            if len(self.losses) == before:
                 raise RuntimeError("the update evaluated no loss")
 
-    def _evaluate(self, point: Sequence[Tensor]) -> Tensor:
-        if self._ended:  # A bare `except` in the optimizer has swallowed the end.
+    def _end_if(self, condition: bool) -> None:
+        """Once it has ended it stays so, since a bare `except` may have swallowed the end."""
+        self._ended = self._ended or condition
+        if self._ended:
             raise _Ended
-        spent = len(self.losses)
+
+    def _evaluate(self, point: Sequence[Tensor], losses: Callable[[], Any]) -> Tensor:
+        self._end_if(len(self.losses) == self.run.steps)
         try:
-            loss, kept = methods.measured(self.method, self.problem, point, spent, self.run.measure)
+            loss, kept = losses()
         except Exception as error:
             raise_if_machines_fault(error)
             self.problem.take_blame(error, point)
@@ -80,9 +98,13 @@ class Loop:
         if not self.diverged:
             self.losses.append(value)
             self.evaluated(point)
-        if self._ended:
-            raise _Ended
+        spent = len(self.losses) == self.run.steps and not self.finishes_last_update
+        self._end_if(self.diverged or spent)
         return loss
+
+
+def status(losses: np.ndarray, message: str = "") -> Status:
+    return "failed" if message else "completed" if np.isfinite(losses[-1]) else "diverged"
 
 
 def raise_if_machines_fault(error: Exception) -> None:
@@ -94,22 +116,3 @@ def raise_if_machines_fault(error: Exception) -> None:
         raise HarnessError(f"the device failed: {error}") from error
     if isinstance(error, ModuleNotFoundError) or (isinstance(error, OSError) and error.errno):
         raise SetupError(source.explain(error)) from error
-
-
-@contextlib.contextmanager
-def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
-    """Seed the global generators of torch, NumPy and Python, and give them back as they were."""
-    gpus = [torch.device(device)] if device.startswith("cuda") else []
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(gpus, device_type="cuda"):
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                with torch.cuda.device(gpu):
-                    torch.cuda.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

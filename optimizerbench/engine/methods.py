@@ -1,42 +1,83 @@
 """Every way to drive an optimizer, behind one interface that both engines use."""
 
+import abc
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from optimizerbench.records import Code, Entry, SameAs
-from optimizerbench.task import Instance
+from optimizerbench.engine import construction, schedules
+from optimizerbench.records import Run
+from optimizerbench.task import Instance, Problem
 from optimizerbench.usercode import source
 
 Evaluate = Callable[[Sequence[Tensor]], Tensor]
 """Spends one evaluation on the given parameters, and returns the loss."""
 
+Observe = Callable[[Sequence[Tensor], Callable[[], tuple[Tensor, Tensor]]], Tensor]
+"""An engine's part in an evaluation. It gets the point, and a function that gives the loss there
+and the loss that the history keeps. It returns the first."""
 
-class Method(Protocol):
+_AVERAGES = (("eval", "train"), ("backup_and_load_cache", "clear_and_load_backup"))
+"""Pairs of methods that put an optimizer's average in the parameters, and take it out again."""
+
+
+class Method(abc.ABC):
     optimizer: Any
-    params: Sequence[Tensor]
+    params: Sequence[Tensor] = ()
     """The parameters that it moves. Ask-and-tell methods have none."""
+    evaluations: Any = 0
+    updates: Any = 0
+    paired = False
+    """Its updates are the two halves of antithetic pairs."""
 
+    @abc.abstractmethod
     def update(self, evaluate: Evaluate) -> None:
         """Spend one evaluation or more, and move."""
 
+    @abc.abstractmethod
     def master(self) -> Sequence[Tensor] | None:
         """Return the unperturbed parameters, or None if they are the evaluated ones."""
 
+    @abc.abstractmethod
+    def delivered(self) -> Sequence[Tensor]:
+        """Return the parameters that a user would keep if training ended here."""
 
-def build(entry: Entry, setting: Mapping[str, Any], problem: Instance) -> Method:
+    @property
+    def draw(self) -> Any:
+        """The number of the mini-batch or noise that all evaluations of this update meet."""
+        return self.updates // 2 if self.paired else self.updates
+
+
+def build(run: Run, problem: Problem) -> Method:
     """Construct an optimizer at a problem's start."""
-    keywords = {**dict(entry.fixed), **setting}
-    for name, value in keywords.items():
-        if isinstance(value, Code):
-            keywords[name] = source.load(value)
-        elif isinstance(value, SameAs):
-            keywords[name] = keywords.get(value.keyword, entry.defaults[value.keyword])
-    kind = AskTell if entry.convention.call == "ask-tell" else Stepper
-    return kind(entry, keywords, problem)
+    return (AskTell if run.entry.convention.call == "ask-tell" else Stepper)(run, problem)
+
+
+def advance(
+    method: Method, run: Run, problem: Problem, observe: Observe, apply: Any = operator.call
+) -> None:
+    """Make one update. The recorder gives its own way to `apply` a function to a count."""
+    again = False
+
+    def evaluate(point: Sequence[Tensor]) -> Tensor:
+        def losses() -> tuple[Tensor, Tensor]:
+            nonlocal again
+            loss = problem.loss_of(point, method.draw, again)
+            method.evaluations, again = method.evaluations + 1, True
+            master = method.master() if run.measure == "master" else None
+            with torch.no_grad():
+                return loss, loss if master is None else problem.loss_of(master, method.draw, True)
+
+        return observe(point, losses)
+
+    factor = schedules.factor_of(run)
+    with schedules.scaled(method.optimizer, factor and apply(factor, method.evaluations)):
+        method.update(evaluate)
+    method.updates += 1
 
 
 def flat(tensors: Sequence[Tensor]) -> Tensor:
@@ -49,32 +90,19 @@ def position(method: Method) -> Tensor | None:
     return flat(held) if held else None
 
 
-class Stepper:
+class Stepper(Method):
     """A `torch.optim.Optimizer`."""
 
-    def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
-        self.convention = entry.convention
-        self.params: Sequence[Tensor] = [
-            torch.nn.Parameter(part.clone()) for part in problem.split(problem.start)
-        ]
-        self.optimizer = self._construct(source.load(entry.code), keywords)
+    def __init__(self, run: Run, problem: Problem) -> None:
+        self.convention = run.entry.convention
+        self.params = problem.parameters()
+        self.optimizer = construction.construct(run, problem, self.params)
         if not hasattr(self.optimizer, "step"):
             raise TypeError(f"it gives a {type(self.optimizer).__name__}, which has no step()")
         if callable(getattr(self.optimizer, "train", None)):
             self.optimizer.train()
-
-    def _construct(self, make: Any, keywords: dict[str, Any]) -> Any:
-        flag = self.convention.matrix_flag
-        params = [{"params": [p], flag: p.dim() > 1} if flag else p for p in self.params]
-        match self.convention.takes:
-            case "params":
-                return make(params, **keywords)
-            case "params-by-name":
-                return make(params=params, **keywords)
-            case "module":
-                return make(torch.nn.ParameterList(self.params), **keywords)
-            case "module-and-params":
-                return make(torch.nn.ParameterList(self.params), params, **keywords)
+        if hasattr(self.optimizer, "master_parameters"):
+            self.paired = bool(getattr(self.optimizer, "defaults", {}).get("antithetic"))
 
     def update(self, evaluate: Evaluate) -> None:
         def closure() -> Tensor:
@@ -97,6 +125,28 @@ class Stepper:
                 self.optimizer.fused_backward(evaluate(self.params), self.optimizer.lr)
         self._clear()
 
+    def master(self) -> Sequence[Tensor] | None:
+        read = getattr(self.optimizer, "master_parameters", None)
+        if read is None:
+            return None
+        # They come in the order of its groups.
+        groups = getattr(self.optimizer, "param_groups", [{"params": self.params}])
+        masters = dict(zip((p for group in groups for p in group["params"]), read(), strict=True))
+        return [masters[p] for p in self.params]
+
+    @torch.no_grad()
+    def delivered(self) -> Sequence[Tensor]:
+        for names in _AVERAGES:
+            enter, leave = (getattr(self.optimizer, name, None) for name in names)
+            if callable(enter) and callable(leave):
+                before = [p.clone() for p in self.params]
+                enter()
+                average = [p.clone() for p in self.params]
+                leave()
+                torch._foreach_copy_(list(self.params), before)  # The way back rounds.
+                return average
+        return self.master() or self.params
+
     def _clear(self) -> None:
         if not self.convention.keeps_grad:
             for p in self.params:
@@ -106,23 +156,20 @@ class Stepper:
         if self.convention.gradient == "first":
             loss.backward()
         elif self.convention.gradient == "create-graph":
-            gradients = torch.autograd.grad(loss, self.params, create_graph=True)
-            for p, gradient in zip(self.params, gradients, strict=True):
+            found = torch.autograd.grad(loss, self.params, create_graph=True, allow_unused=True)
+            for p, gradient in zip(self.params, found, strict=True):
                 p.grad = gradient
 
-    def master(self) -> Sequence[Tensor] | None:
-        read = getattr(self.optimizer, "master_parameters", None)
-        return read() if read else None
 
-
-class AskTell:
+class AskTell(Method):
     """An object with `ask()`, which gives a point or rows of them, and `tell([points,] losses)`."""
 
-    def __init__(self, entry: Entry, keywords: dict[str, Any], problem: Instance) -> None:
-        self.problem = problem
-        self.params: Sequence[Tensor] = ()
-        bounds = {"bounds": problem.bounds} if "bounds" in entry.defaults else {}
-        self.optimizer = source.load(entry.code)(problem.start.clone(), **bounds | keywords)
+    def __init__(self, run: Run, problem: Problem) -> None:
+        self.problem, self._best = problem, problem.start
+        keywords = construction.keywords_of(run, problem)
+        if "bounds" in run.entry.defaults and isinstance(problem, Instance):
+            keywords.setdefault("bounds", problem.bounds)
+        self.optimizer = source.load(run.entry.code)(problem.start.clone(), **keywords)
         named = inspect.signature(self.optimizer.tell).parameters.values()
         self.told_points = sum(p.default is p.empty for p in named) > 1
 
@@ -131,8 +178,10 @@ class AskTell:
         points = self.optimizer.ask()
         if torch.as_tensor(points[0]).dim():
             losses = torch.stack([evaluate(self._parameters(point)) for point in points])
+            self._best = flat(self._parameters(points[int(losses.argmin())]))
         else:
             losses = evaluate(self._parameters(points))
+            self._best = flat(self._parameters(points))
         told = losses if isinstance(points, Tensor) else losses.tolist()
         self.optimizer.tell(*([points] if self.told_points else []), told)
 
@@ -140,15 +189,9 @@ class AskTell:
         mean = getattr(self.optimizer, "mean", None)
         return None if mean is None else self._parameters(mean)
 
+    def delivered(self) -> Sequence[Tensor]:
+        """Without a mean, that is the best point of its last update."""
+        return self.master() or self.problem.split(self._best)
+
     def _parameters(self, point: Any) -> list[Tensor]:
         return self.problem.split(torch.as_tensor(point).to(self.problem.start))
-
-
-def measured(
-    method: Method, problem: Instance, point: Sequence[Tensor], evaluation: Any, measure: str
-) -> tuple[Tensor, Tensor]:
-    """Return the loss at a point, and the loss that the history keeps for it."""
-    loss = problem.loss_of(point, evaluation)
-    master = method.master() if measure == "master" else None
-    with torch.no_grad():
-        return loss, loss if master is None else problem.loss_of(master, evaluation)

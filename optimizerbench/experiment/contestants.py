@@ -14,7 +14,7 @@ from optimizerbench.field.space import Space, default_rules, is_value, space_of
 from optimizerbench.records import Convention, Entry, Run, Setting, as_setting
 from optimizerbench.suite import Listing, Suite
 from optimizerbench.task import get_task
-from optimizerbench.task.validation import check_name
+from optimizerbench.task.checks import check_name
 
 _CONSTRUCTING_SECONDS = 30.0
 

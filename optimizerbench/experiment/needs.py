@@ -23,9 +23,9 @@ _RUN_RECORDS = 1000  # the Python objects that stand for one run
 
 def worker_memory(cell: Cell) -> float:
     """Return the least that a worker needs for one run, in bytes."""
-    dim = cell.task.dim
-    numbers = _VECTORS * dim + (dim**2 if cell.entry.max_dim else 0) + _COPIES * cell.suite.steps
-    return _PROCESS + numbers * _size(cell)
+    numbers = _VECTORS * cell.task.dim + cell.squared_side**2 + _COPIES * cell.suite.steps
+    network = cell.task.anatomy.memory if cell.task.anatomy else 0
+    return _PROCESS + numbers * _size(cell) + network
 
 
 def check_worker(cells: Sequence[Cell], limit: float | None) -> None:

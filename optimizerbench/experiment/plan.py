@@ -56,7 +56,8 @@ class Cell:
 
     def run(self, setting: Setting, seed: int) -> Run:
         suite = self.suite
-        return Run(self.entry, setting, self.task, seed, suite.steps, suite.dtype, suite.measure)
+        protocol = suite.steps, suite.dtype, suite.measure, suite.schedule, suite.warmup
+        return Run(self.entry, setting, self.task, seed, *protocol)
 
     @property
     def sample(self) -> Run:
@@ -71,6 +72,10 @@ class Cell:
     @property
     def skipped(self) -> str:
         return field.why_skipped(self.entry, self.task)
+
+    @property
+    def squared_side(self) -> int:
+        return field.squared_side(self.entry, self.task)
 
     @property
     def offered(self) -> int:
@@ -142,7 +147,8 @@ def _with_earlier(tasks: dict[str, Described], earlier: Manifest | None) -> dict
 
 
 def _task(task: TaskRecord) -> Described:
-    details = {"function": task.function, "dim": task.dim, "box": task.box, "offset": task.offset}
+    drawn = {"kind": "training"} if task.anatomy else {"box": task.box, "offset": task.offset}
+    details = {"function": task.function, "dim": task.dim, **drawn}
     return _described(digest(task), task.code, details)
 
 

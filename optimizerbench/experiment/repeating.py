@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from optimizerbench.records import Run
+from optimizerbench.records import STEP_SIZES, Run, as_setting
 
 _NUDGE = 1e-5  # of the box
 _MARGIN = 10  # times the twins' distance so far
@@ -26,6 +26,11 @@ def repeats(run: Run, stored: np.ndarray, history_of: Callable[[Run], np.ndarray
 
 
 def _nudged(run: Run, share: float) -> Run:
+    """Shift a function's start. A network has its own, so there the step size is changed."""
+    if run.task.anatomy:
+        given = {**run.entry.defaults, **dict(run.entry.fixed), **dict(run.setting)}
+        sizes = {k: given[k] * (1 + share) for k in STEP_SIZES if isinstance(given.get(k), float)}
+        return dataclasses.replace(run, setting=as_setting(dict(run.setting) | sizes))
     low, high = run.task.box
     shift = share * max(high - low, abs(low), abs(high), 1)
     task = dataclasses.replace(run.task, box=(low + shift, high + shift))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from optimizerbench.engine import estimated_seconds
+from optimizerbench.field import squared_side
 from optimizerbench.records import EngineName, Run
 from optimizerbench.results.store import Pair
 
@@ -16,15 +17,20 @@ _MATRIX_SECONDS = 1e-9  # for each d³ of a step that factors a d×d matrix
 
 
 def run_limit(run: Run) -> float:
-    """Return the default time limit of one run, which is the same on every machine."""
-    factoring = run.steps * _MATRIX_SECONDS * run.task.dim**3 if run.entry.max_dim else 0
-    return _LEAST_LIMIT + _SLOWEST * estimated_seconds(run, "eager") + factoring
+    """Return the default time limit of one run. On a function it is the same on every machine."""
+    seconds = estimated_seconds(run, "eager")
+    if anatomy := run.task.anatomy:
+        seconds *= max(1, anatomy.measured_seconds / anatomy.seconds)
+    factoring = run.steps * _MATRIX_SECONDS * squared_side(run.entry, run.task) ** 3
+    return _LEAST_LIMIT + _SLOWEST * seconds + factoring
 
 
 def unit_limit(runs: Sequence[Run], engine: EngineName, device: str, each: float) -> float:
     """Return how long a worker may stay silent. Eager runs report one by one."""
     if engine == "eager":
         return each
+    if runs[0].task.anatomy:  # The audit trains the network twice over, too.
+        return (len(runs) + 2) * each + _COMPILING_LIMIT
     estimate = len(runs) * estimated_seconds(runs[0], engine, device)
     return each + _COMPILING_LIMIT + _SLOWEST * estimate
 

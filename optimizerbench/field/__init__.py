@@ -6,7 +6,16 @@ from optimizerbench.field.registry import (
     check_required,
     get_entry,
     keywords_of,
+    squared_side,
     why_skipped,
 )
 
-__all__ = ["check_keywords", "check_required", "fields", "get_entry", "keywords_of", "why_skipped"]
+__all__ = [
+    "check_keywords",
+    "check_required",
+    "fields",
+    "get_entry",
+    "keywords_of",
+    "squared_side",
+    "why_skipped",
+]

@@ -17,11 +17,13 @@ from optimizerbench.records import (
     Code,
     Convention,
     Entry,
+    Recipe,
     SameAs,
+    Shapes,
     TaskRecord,
     as_setting,
 )
-from optimizerbench.task.validation import check_name
+from optimizerbench.task.checks import check_name
 from optimizerbench.usercode import source
 
 Isolate = Callable[[Callable[[], Convention]], Convention | None]
@@ -103,6 +105,9 @@ def _fitted(quirks: Mapping[str, Any], make: Any, accepted: Mapping[str, Any]) -
     if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(make).parameters.values()):
         for kind in ("fixed", "classes", "same_as", "space"):
             kept[kind] = {k: v for k, v in quirks.get(kind, {}).items() if k in accepted}
+        recipe = kept["recipe"] = dict(quirks.get("recipe", {}))
+        for kind in ("fixed", "from_task"):
+            recipe[kind] = {k: v for k, v in recipe.get(kind, {}).items() if k in accepted}
         kept["unset"] = [keyword for keyword in quirks.get("unset", ()) if keyword in accepted]
     return kept
 
@@ -122,6 +127,7 @@ def _entry(name: str, code: Code, quirks: Mapping[str, Any], defaults: dict[str,
         max_dim=quirks.get("max_dim"),
         matrices_only=quirks.get("matrices_only", False),
         skip=quirks.get("skip", ""),
+        recipe=Recipe(**dict(as_setting(quirks.get("recipe", {})))),
         revised=quirks.get("revised", ""),
     )
 
@@ -156,9 +162,28 @@ def check_required(entry: Entry, given: Iterable[str]) -> None:
 
 def why_skipped(entry: Entry, task: TaskRecord) -> str:
     """Return why an optimizer cannot run a task, or an empty string if it can."""
-    sides = [(task.dim,)] if entry.convention.call == "ask-tell" else task.shapes
-    if entry.matrices_only and any(len(shape) != 2 for shape in sides):
+    shapes = _shapes_given(entry, task)
+    if not shapes:
+        return f"takes hidden matrices{' with two axes' * entry.matrices_only}, and there are none"
+    if entry.matrices_only and any(len(shape) != 2 for shape in shapes):
         return "takes matrices only"
-    if entry.max_dim is not None and any(n > entry.max_dim for shape in sides for n in shape):
+    if (most := entry.recipe.most_axes) and any(len(shape) > most for shape in shapes):
+        return f"takes no parameter with more than {most} axes"
+    if entry.max_dim is not None and squared_side(entry, task) > entry.max_dim:
         return f"keeps a d×d matrix or blocks of one, so it stops at d = {entry.max_dim:,}"
     return entry.skip
+
+
+def squared_side(entry: Entry, task: TaskRecord) -> int:
+    """Return the side of the largest square matrix that an optimizer keeps, or 0."""
+    sides = (side for shape in _shapes_given(entry, task) for side in shape)
+    return max(sides, default=0) if entry.max_dim else 0
+
+
+def _shapes_given(entry: Entry, task: TaskRecord) -> Shapes:
+    if entry.convention.call == "ask-tell":
+        return ((task.dim,),)
+    if not task.anatomy:
+        return task.shapes
+    pairs = zip(task.shapes, task.anatomy.roles, strict=True)
+    return tuple(shape for shape, role in pairs if entry.takes(role, shape))

@@ -17,6 +17,8 @@ Measure = Literal["evaluated", "master"]
 Offset = Literal["scalar", "vector"]
 Status = Literal["completed", "diverged", "failed"]
 Revised = Literal["", "everywhere", "on matrices"]
+Role = Literal["hidden", "head", "embedding", "vector"]
+Schedule = Literal["constant", "linear", "cosine", "wsd"]
 EngineName = Literal["eager", "compiled"]
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -87,9 +89,23 @@ class Sketch(NamedTuple):
     sums: Mapping[str, np.ndarray]
 
 
+class Anatomy(NamedTuple):
+    """What is the same for all seeds of a training task."""
+
+    roles: tuple[Role, ...]
+    seconds: float
+    """An estimate for one evaluation from its operations, which is the same on every machine."""
+    measured_seconds: float
+    """What one evaluation took here, with the reading of its batch. Only limits depend on it."""
+    validation_cost: float
+    """The cost of measuring the validation loss once, in evaluations."""
+    memory: int
+    """The bytes of its data, and of what one backward pass needs."""
+
+
 @dataclass(frozen=True)
 class TaskRecord:
-    """A function at one dimension, and how its instances are drawn."""
+    """A function at one dimension and how its instances are drawn, or a network and its data."""
 
     function: str
     dim: int
@@ -97,11 +113,17 @@ class TaskRecord:
     box: tuple[float, float] = (-10.0, 10.0)
     offset: Offset = "scalar"
     shapes: Shapes = field(default=(), compare=False, repr=False)
+    noisy: bool = field(default=False, compare=False, repr=False)
+    """A function whose loss takes `noise`."""
+    anatomy: Anatomy | None = field(default=None, compare=False, repr=False)
+    """Only a training task has one. Its `dim` counts the trained weights."""
     sketch: Sketch | None = field(default=None, compare=False, repr=False)
     """What a user's task was in the process that described it. Every other one must agree."""
 
     @property
     def name(self) -> str:
+        if self.anatomy:
+            return self.function
         return f"{self.function}-{self.dim if self.dim % 1000 else f'{self.dim // 1000}k'}"
 
 
@@ -117,6 +139,26 @@ class Convention:
     """A parameter-group key that is true for matrices and false for the rest."""
     keeps_grad: bool = False
     """Its momentum lives in `.grad`, which must never be cleared."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How its authors have an optimizer train a network. configs/optimizers.toml has examples."""
+
+    takes_schedule: Literal["all", "warmup", "none"] = "all"
+    """This alone holds on functions too."""
+    hidden_only: bool = False
+    """It gets the hidden matrices, and AdamW the other parameters."""
+    hidden_keywords: tuple[str, ...] = ()
+    """These go to the group of the hidden matrices, and not to the constructor."""
+    groups: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Further keys of each role's parameter group."""
+    spares_decay: bool = True
+    fixed: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    from_task: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Keywords that take the `steps`, `examples`, `heads` or `width` of the task."""
+    most_axes: int | None = None
+    """It is skipped where a parameter has more."""
 
 
 @dataclass(frozen=True)
@@ -143,8 +185,16 @@ class Entry:
     matrices_only: bool = field(default=False, compare=False)
     skip: str = field(default="", compare=False)
     """Why it can run no task at all."""
+    recipe: Recipe = field(default=Recipe(), repr=False, metadata=NOT_IN_KEY)
+    """It is part of a run's key only where it has a bearing."""
     revised: Revised = field(default="", compare=False)
     """Where a fix to the engine has changed its numbers since format 1."""
+
+    def takes(self, role: Role, shape: Sequence[int]) -> bool:
+        """Tell whether it trains one of a network's parameters itself."""
+        if not self.recipe.hidden_only:
+            return True
+        return role == "hidden" and (len(shape) == 2 or not self.matrices_only)
 
 
 @dataclass(frozen=True)
@@ -158,6 +208,9 @@ class Run:
     steps: int = 1000
     dtype: Dtype = "float32"
     measure: Measure = "evaluated"
+    schedule: Schedule = "constant"
+    warmup: float = 0.0
+    """A share of the steps."""
 
     @property
     def cell(self) -> "Run":
@@ -168,13 +221,24 @@ class Run:
     def revision(self) -> int:
         """Count the fixes that have changed these runs' numbers, so that no others go stale."""
         matrices = any(len(shape) > 1 for shape in self.task.shapes)
-        return int(self.entry.revised in ("everywhere", "on matrices" if matrices else None))
+        fixed = self.entry.revised in ("everywhere", "on matrices" if matrices else None)
+        return fixed + (self.task.noisy and _may_share_draws(self.entry))
 
     @property
     def cell_key(self) -> str:
         """With the setting and the seed, this is the run's key in the store."""
         parts = parts_of(self, but=("setting", "seed"))
-        return digest(PROTOCOL_VERSION, parts, *[self.revision] if self.revision else [])
+        later: list[Any] = [self.revision] if self.revision else []
+        if self.task.anatomy or (self.schedule, self.warmup) != ("constant", 0):
+            later.append(self.entry.recipe)
+        return digest(PROTOCOL_VERSION, parts, *later)
+
+
+def _may_share_draws(entry: Entry) -> bool:
+    """In format 1, each evaluation of an update or of an antithetic pair met noise of its own."""
+    if "antithetic" in entry.defaults:
+        return bool(dict(entry.fixed).get("antithetic", entry.defaults["antithetic"]))
+    return entry.convention.call not in ("step", "fused-backward")
 
 
 @dataclass(frozen=True, eq=False)

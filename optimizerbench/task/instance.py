@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from optimizerbench.errors import InputError, TaskError
+from optimizerbench.errors import InputError
 from optimizerbench.records import TaskRecord, digest
 from optimizerbench.task.noise import Noise, fold
+from optimizerbench.task.problem import Problem
 from optimizerbench.usercode import source
 
 _OFFSET_DEVIATION = {"scalar": 2.0, "vector": 20.0}
 
 
 @dataclass(frozen=True)
-class Instance:
-    """A problem to minimise. `start` and `offset` are flat, whatever the parameters' shapes."""
+class Instance(Problem):
+    """A function to minimise. Its `offset` is one number, or flat like `start`."""
 
     start: Tensor
     offset: Tensor
     key: Tensor
-    """Seeds all of a run's noise."""
     box: tuple[float, float]
     shapes: tuple[tuple[int, ...], ...]
     function: Callable[..., Tensor]
@@ -38,30 +38,15 @@ class Instance:
     def bounds(self) -> tuple[Tensor, Tensor]:
         return self.offset + self.box[0], self.offset + self.box[1]
 
-    def loss(self, x: Tensor, evaluation: int = 0) -> Tensor:
-        """Return the differentiable loss of a flat vector. `evaluation` selects the noise."""
-        return self.loss_of(self.split(x), evaluation)
+    def parameters(self) -> Sequence[nn.Parameter]:
+        return [nn.Parameter(part.clone()) for part in self.split(self.start)]
 
-    def loss_of(self, tensors: Sequence[Tensor], evaluation: Any) -> Tensor:
-        """Return the loss of parameters in the task's own shapes."""
+    def loss_of(self, tensors: Sequence[Tensor], draw: Any, again: bool = False) -> Tensor:
         offsets = self.split(self.offset) if self.offset.dim() else [self.offset] * len(tensors)
         keywords: dict[str, Any] = dict(self.data)
         if self.noisy:
-            keywords["noise"] = Noise(fold(self.key, evaluation), self.start.dtype)
+            keywords["noise"] = Noise(fold(self.key, draw), self.start.dtype)
         return self.function(*(x - by for x, by in zip(tensors, offsets, strict=True)), **keywords)
-
-    def take_blame(self, error: Exception, tensors: Sequence[Tensor]) -> None:
-        """Raise the loss's error as the task's, if the point was finite and of the right form."""
-        shaped = tuple(tuple(x.shape) for x in tensors) == self.shapes
-        if shaped and all(x.dtype == self.start.dtype and x.isfinite().all() for x in tensors):
-            raise TaskError(f"the task's loss raised {source.explain(error)}") from error
-
-    def split(self, x: Tensor) -> list[Tensor]:
-        """View a flat vector as the task's parameters."""
-        if len(self.shapes) == 1:
-            return [x if x.shape == self.shapes[0] else x.view(self.shapes[0])]
-        parts = x.split([math.prod(shape) for shape in self.shapes])
-        return [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
 
 def instance(task: TaskRecord, seed: int, dtype: str = "float32", device: str = "cpu") -> Instance:
@@ -82,7 +67,7 @@ def instance(task: TaskRecord, seed: int, dtype: str = "float32", device: str = 
         shapes=shapes(task),
         function=source.watched(task.code, module.loss),
         data=placed_data(task, dtype, device),
-        noisy="noise" in inspect.signature(module.loss).parameters,
+        noisy=is_noisy(task),
     )
 
 
@@ -105,6 +90,10 @@ def shapes(task: TaskRecord) -> tuple[tuple[int, ...], ...]:
     """Return the shapes of a task's parameters: one vector, unless its file says otherwise."""
     found = getattr(source.load(task.code), "shapes", lambda dim: [(dim,)])
     return tuple(map(tuple, source.watched(task.code, found)(task.dim)))
+
+
+def is_noisy(task: TaskRecord) -> bool:
+    return "noise" in inspect.signature(source.load(task.code).loss).parameters
 
 
 def data_of(task: TaskRecord) -> Mapping[str, Tensor]:

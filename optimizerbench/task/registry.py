@@ -5,16 +5,31 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from optimizerbench import records, resources
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.task import identity
-from optimizerbench.task.instance import Instance, check_box, holds_box, instance, shapes
-from optimizerbench.task.validation import check_loss, check_name, check_shapes, checked_box
+from optimizerbench.task import identity, network_checks
+from optimizerbench.task.checks import check_loss, check_name, check_shapes, checked_box
+from optimizerbench.task.instance import check_box, holds_box, is_noisy, one_thread, shapes
+from optimizerbench.task.network import problem_of
+from optimizerbench.task.problem import Problem
 from optimizerbench.usercode import source
 
 MAX_DIM = 100_000_000
-FILE_NAMES = ("loss", "shapes", "data", "DIM", "BOX", "SHIFTED")
+FILE_NAMES = (
+    "loss",
+    "shapes",
+    "data",
+    "DIM",
+    "BOX",
+    "SHIFTED",
+    "model",
+    "datasets",
+    "metric",
+    "BATCH_SIZE",
+    "ROLES",
+)
 """All that is read from a task's file. Its key covers these, and what they lead to."""
 _LARGEST_TRIED = 100  # dimensions of a shipped task in its usual box; it is sound in any more
 _NAME = re.compile(r"(?P<function>.+?)(?:-(?P<count>\d+)(?P<unit>[kKmM]?))?")
@@ -30,12 +45,12 @@ class Task(records.TaskRecord):
         """The user's file that defines it, or an empty string if it is shipped."""
         return "" if self.code.shipped else self.code.modules[self.code.origin][0]
 
-    def instance(self, seed: int = 0, dtype: str = "float32", device: str = "cpu") -> Instance:
-        return instance(self, seed, dtype, device)
+    def instance(self, seed: int = 0, dtype: str = "float32", device: str = "cpu") -> Problem:
+        return problem_of(self, seed, dtype, device)
 
 
 def functions() -> dict[str, Path]:
-    """Return the shipped functions' files by name."""
+    """Return the shipped tasks' files by name."""
     files = sorted(resources.shipped("tasks").glob("*.py"))
     return {path.stem.replace("_", "-"): path for path in files}
 
@@ -52,7 +67,8 @@ def get_task(
 ) -> Task:
     """Return the task named `FUNCTION-DIM` or `FILE.py-DIM`, with paths starting at `base`.
 
-    A dimension or `box` that is left out is the file's `DIM` or `BOX`, and else the default.
+    A dimension or `box` that is left out is the file's `DIM` or `BOX`, and else the default. A
+    training task has neither, nor an offset.
     The task is tried out in `dtype`: by default float32, unless the box needs float64.
     """
     parts = _parts(name)
@@ -60,6 +76,11 @@ def get_task(
     # Each dimension has a copy of the file, so that `data` is the first thing to run after it.
     code = source.describe(path, base, FILE_NAMES, use=_dim(parts))
     module = source.load(code)
+    if _is_training(module, parts):
+        if parts["count"] or default_dim:
+            raise InputError(f"{function} is a training task, not a function of any dimension")
+        unknown_yet = Task(function, 0, code, anatomy=network_checks.UNKNOWN)
+        return source.once(code, _examined_network, unknown_yet, dtype or "float32")
     if not callable(getattr(module, "loss", None)):
         raise InputError(f"{module.__file__} defines no function named `loss`")
     dim = _dim(parts) if parts["count"] else getattr(module, "DIM", default_dim)
@@ -78,11 +99,26 @@ def get_task(
 def _examined(task: Task, dtype: str) -> Task:
     check_box(task, dtype)
     check_shapes(task)
-    task = dataclasses.replace(task, shapes=shapes(task))
+    task = dataclasses.replace(task, shapes=shapes(task), noisy=is_noisy(task))
     usual = task.code.shipped and task.box == records.TaskRecord.box
     if not usual or task.dim <= _LARGEST_TRIED:
         check_loss(task, dtype)
     return task if task.code.shipped else identity.identified(task, dtype)
+
+
+def _is_training(module: ModuleType, parts: re.Match[str]) -> bool:
+    """A function's file may keep a module in a variable named `model`, too."""
+    if hasattr(module, "datasets") and hasattr(module, "BATCH_SIZE"):
+        return hasattr(module, "model") or not (parts["count"] or hasattr(module, "DIM"))
+    return hasattr(module, "model") and not (parts["count"] or hasattr(module, "DIM"))
+
+
+def _examined_network(task: Task, dtype: str) -> Task:
+    with one_thread():
+        task = network_checks.examined(task, dtype)
+    return (
+        identity.with_shipped_data(task) if task.code.shipped else identity.identified(task, dtype)
+    )
 
 
 def at_dim(name: str, dim: int | None) -> str:
@@ -120,5 +156,5 @@ def _function(name: str) -> tuple[str, str]:
         return function, name
     shipped = functions()
     if name.lower() not in shipped:
-        raise unknown("function", name, shipped)
+        raise unknown("task", name, shipped)
     return name.lower(), str(shipped[name.lower()])

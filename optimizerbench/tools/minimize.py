@@ -16,6 +16,7 @@ from optimizerbench.experiment.needs import check_memory
 from optimizerbench.optim import CMAES, LMMAES, SepCMAES
 from optimizerbench.optim.checks import check
 from optimizerbench.optim.strategy import Bounds, Strategy, checked_box
+from optimizerbench.task import instance
 from optimizerbench.task.registry import at_dim, get_task
 from optimizerbench.usercode import source
 
@@ -175,7 +176,7 @@ def _task(
     name: str, dim: int | None, dtype: str, seed: int
 ) -> tuple[Callable[[Tensor], Any], int, Bounds]:
     task = get_task(at_dim(name, dim), default_dim=_DIM, dtype=dtype)
-    problem = task.instance(seed, dtype)
+    problem = instance(task, seed, dtype)
     problem = dataclasses.replace(problem, offset=problem.offset.new_zeros(()))
     evaluations = itertools.count()
     return lambda point: problem.loss(point, next(evaluations)), task.dim, task.box

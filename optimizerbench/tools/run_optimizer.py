@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -10,7 +11,7 @@ import pydantic
 from optimizerbench import engine as engines
 from optimizerbench import field
 from optimizerbench.errors import InputError, unknown
-from optimizerbench.records import Dtype, Measure, Run, TaskRecord, as_setting
+from optimizerbench.records import Dtype, Measure, Run, Schedule, TaskRecord, as_setting
 from optimizerbench.task import get_task
 
 _SEEDS = pydantic.TypeAdapter(list[pydantic.NonNegativeInt])
@@ -27,23 +28,36 @@ def run_optimizer(
     device: str = "auto",
     dtype: Dtype = "float32",
     measure: Measure = "evaluated",
+    schedule: Schedule = "constant",
+    warmup: float = 0.0,
+    validation: bool = False,
 ) -> np.ndarray:
     """Return the loss histories [seeds, steps] of a named optimizer or an optimizer class.
 
     `seeds` lists the seeds, or counts them from 0. A run is +inf once it diverges or raises.
+    With `validation`, return a training task's validation losses [seeds, points] instead.
     """
     entry = field.get_entry(optimizer, fixed=hyperparameters)
     setting = as_setting(hyperparameters or {})
     field.check_keywords(entry, dict(setting))
-    for kind, value, valid in (("dtype", dtype, Dtype), ("measure", measure, Measure)):
+    for kind, value, valid in (
+        ("dtype", dtype, Dtype),
+        ("measure", measure, Measure),
+        ("schedule", schedule, Schedule),
+    ):
         if value not in get_args(valid):
             raise unknown(kind, str(value), get_args(valid))
     task = get_task(task, dtype=dtype) if isinstance(task, str) else task
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise InputError(f"steps must be a whole number above 0, not {steps!r}")
+    if not isinstance(warmup, Real) or not 0 <= warmup <= 1:
+        raise InputError(f"warmup must be a share of the steps, from 0 to 1, not {warmup!r}")
+    if validation and not task.anatomy:
+        raise InputError(f"{task.name} is a function, which has no validation loss")
     if reason := field.why_skipped(entry, task):
         raise InputError(f"{entry.name} cannot run {task.name}: {reason}")
-    runs = [Run(entry, setting, task, seed, int(steps), dtype, measure) for seed in _listed(seeds)]
+    protocol = int(steps), dtype, measure, schedule, float(warmup)
+    runs = [Run(entry, setting, task, seed, *protocol) for seed in _listed(seeds)]
     device = engines.resolve_device(device)
     chosen, _ = engines.choose_engine(engine, runs[0], len(runs), device)
     try:
@@ -61,7 +75,7 @@ def run_optimizer(
     if failed:
         message = "%s raised in %d of %d runs: %s"
         _log.warning(message, entry.name, len(failed), len(runs), failed[0].message)
-    return np.stack([result.history for result in results])
+    return np.stack([result.validation if validation else result.history for result in results])
 
 
 def _listed(seeds: int | Iterable[int]) -> list[int]:

@@ -8,13 +8,21 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from optimizerbench import resources
+
 PACKAGE = "optimizerbench"
 RESERVED = {*sys.stdlib_module_names, "torch", PACKAGE}
 """Never a user's, whatever files lie beside theirs."""
+_TASKS = f"{resources.shipped('tasks')}{os.sep}"
 
 
 def is_users(path: str) -> bool:
-    """Tell a user's own file from an installed library's or the harness's."""
+    """Tell a user's own file from an installed library's or the harness's.
+
+    The shipped tasks are loaded as a user's files are, in a wheel too.
+    """
+    if path.startswith(_TASKS):
+        return True
     return not path.startswith((*_library_folders(), "<frozen", "<string"))
 
 

@@ -18,6 +18,7 @@ def uncompiled(monkeypatch):
 @pytest.fixture
 def always_audited(monkeypatch, tmp_path):
     """`auto` compiles however little there is to do, and no earlier verdict counts."""
-    usual = verdicts._verdict_file
-    monkeypatch.setattr(verdicts, "_verdict_file", lambda *args: tmp_path / usual(*args).name)
+    usual = verdicts.file_of
+    monkeypatch.setattr(verdicts, "file_of", lambda *args: tmp_path / usual(*args).name)
     monkeypatch.setattr(dispatch, "_COMPILING", 0)
+    monkeypatch.setattr(dispatch, "_COMPILING_A_NETWORK", 0)

@@ -29,7 +29,7 @@ def gentle(name, task, steps=200, dtype="float32"):
 
 @pytest.mark.parametrize("name", SORTS)
 def test_no_cpu_tensor_strays_into_a_cuda_graph(name):
-    for trace in set(compiled.schedule(gentle(name, "ackley-64")).traces):
+    for trace in set(compiled.itinerary(gentle(name, "ackley-64")).traces):
         for stage in lay_out(trace, torch.float32, "cuda").stages:
             with FakeTensorMode():
                 args = [torch.empty(3, *s.shape, dtype=s.dtype, device="cuda") for s in stage.specs]

@@ -10,10 +10,10 @@ from plain_loop import plain_run
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine.loop import seeded
 from optimizerbench.engine.record.draws import Stream, keyed_draws
 from optimizerbench.field.space import space_of
 from optimizerbench.records import Code, Run, as_setting
+from optimizerbench.task.generators import seeded
 from optimizerbench.usercode import source
 
 pytestmark = pytest.mark.usefixtures("compiler")

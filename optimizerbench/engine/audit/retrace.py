@@ -7,23 +7,23 @@ and shows in the step where it matters.
 """
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from optimizerbench.engine import methods
-from optimizerbench.engine.audit import rounding
+from optimizerbench.engine.audit import rounding, states
 from optimizerbench.engine.loop import Loop
-from optimizerbench.engine.record import Schedule, Trace, Untraceable
+from optimizerbench.engine.record import Itinerary, Trace, Untraceable
 from optimizerbench.engine.record.draws import Stream, keyed_draws
 from optimizerbench.engine.record.graph import Spec
 from optimizerbench.engine.record.program import World
 from optimizerbench.engine.record.snapshot import Snapshot
-from optimizerbench.engine.record.trace import MODE, Slot, State, data_slot
+from optimizerbench.engine.record.trace import MODE, Slot
 from optimizerbench.engine.replay import Block
 from optimizerbench.engine.replay.block import Slots
 from optimizerbench.records import Run
@@ -38,23 +38,23 @@ class Refuted(Exception):
     """The compiled steps are not the optimizer's. The text says where they part."""
 
 
-class _Parted(BaseException):
-    """Carries a refutation out of the loop, which would take an error for the optimizer's."""
-
-
-def retrace(block: Block, run: Run, schedule: Schedule, history: np.ndarray) -> bool:
+def retrace(block: Block, run: Run, itinerary: Itinerary, history: np.ndarray) -> bool:
     """Raise `Refuted` unless the real optimizer takes each step of `history` as the block does.
 
     Return False if the two part only once the run is lost, which shows nothing either way.
     """
-    follower = _Follower(block, run, schedule)
-    fixed_seeds = set().union(*(trace.fixed_seeds for trace in set(schedule.traces)))
+    follower = _Follower(block, run, itinerary)
+    traces = set(itinerary.traces)
+    fixed_seeds = set().union(*(trace.fixed_seeds for trace in traces))
+    keyed = keyed_draws(follower.stream, fixed_seeds.__contains__)
     try:
-        with keyed_draws(follower.stream, fixed_seeds.__contains__):
+        # Watching for draws slows every call. One that no graph makes shows without that.
+        with keyed if any(trace.draws for trace in traces) else contextlib.nullcontext():
             follower.drive()
         follower.compare_the_last_step()
-    except (_Parted, Untraceable) as error:
-        if follower.lost or rounding.has_exploded(follower.losses, run.dtype):
+    except (states.Parted, Untraceable) as error:
+        lost = rounding.is_lost(follower.position, follower.problem.start)
+        if lost or rounding.has_exploded(follower.losses, run.dtype):
             return False
         where = f"in update {follower.update}" if follower.update else "at the start"
         raise Refuted(f"the audit found that {where}, {error}") from None
@@ -65,13 +65,13 @@ def retrace(block: Block, run: Run, schedule: Schedule, history: np.ndarray) -> 
 
 
 class _Follower(Loop):
-    def __init__(self, block: Block, run: Run, schedule: Schedule) -> None:
+    def __init__(self, block: Block, run: Run, itinerary: Itinerary) -> None:
         super().__init__(run, instance(run.task, run.seed, run.dtype, block.device))
         self.stream = Stream().manual_seed(self.problem.key)
-        self.update, self.lost = 0, False
+        self.update, self.position = 0, self.problem.start
         self.replayed: list[float] = []
         """The compiled losses, for as long as they are those of the run that was computed."""
-        self._block, self._schedule = block, schedule
+        self._block, self._itinerary = block, itinerary
         self._slots: Slots = {}
         self._tipped = collections.Counter[Trace]()
         self._spent, self._on_course = 0, True
@@ -79,9 +79,9 @@ class _Follower(Loop):
 
     def goes_on(self) -> bool:
         with torch.no_grad(), torch._C.DisableTorchFunction():
-            state = self._schedule.traces[self.update].after
-            snapshot = Snapshot(World(self.stream, self.method, len(self.losses)))
-            real = _held(snapshot, state)
+            state = self._itinerary.traces[self.update].after
+            snapshot = Snapshot(World(self.stream, self.method))
+            real = states.held(snapshot, state)
             compiled = self._compare(real, whole=True)
             if MODE in real and real[MODE] != compiled[MODE].cpu():
                 # Rounding has decided a switch of algorithm, and only the block can be switched.
@@ -89,8 +89,8 @@ class _Follower(Loop):
                 for slot, value in real.items():
                     self._slots[slot].copy_(value)
             else:
-                _put(compiled, snapshot, state)
-            self.lost = rounding.is_lost(methods.flat(self.method.params), self.problem.start)
+                states.put(compiled, snapshot, state)
+            self.position = methods.flat(self.method.params)
         self.update += 1
         return not compiled[_FAULT]
 
@@ -103,9 +103,11 @@ class _Follower(Loop):
     def _compare(self, real: dict[Slot, Tensor], whole: bool) -> dict[Slot, Tensor]:
         """Take the compiled step, and return what it gives if that is `real` up to rounding."""
         losses = self.losses[self._spent :] + [np.inf] * self.diverged
-        expected = len(self._schedule.traces[self.update].losses)
+        expected = len(self._itinerary.traces[self.update].losses)
         if len(losses) > expected or (whole and len(losses) < expected):
-            raise _Parted(f"it evaluates the loss {len(losses)} times, and its graph {expected}")
+            raise states.Parted(
+                f"it evaluates the loss {len(losses)} times, and its graph {expected}"
+            )
         real = real | {
             self._loss(i): torch.tensor(x, dtype=torch.float64) for i, x in enumerate(losses)
         }
@@ -120,7 +122,7 @@ class _Follower(Loop):
         excess = rounding.excess(real, compiled, before, dtype)
         if excess and whole and not methods.flat(self.method.params).isfinite().all():
             # The run is over if both sides say so, and NaN has no defined value as an integer.
-            excess = {slot: each for slot, each in excess.items() if not _is_state(slot)}
+            excess = {slot: each for slot, each in excess.items() if not states.is_state(slot)}
         if excess:
             compiled = {slot: value.clone() for slot, value in compiled.items()}
             excess = rounding.unexplained(excess, self._movements(slots, before, excess, dtype))
@@ -129,7 +131,7 @@ class _Follower(Loop):
                 excess = rounding.unexplained(excess, coarse)
             for slot, left in excess.items():
                 pair = (values[slot].flatten()[left.argmax()].item() for values in (real, compiled))
-                raise _Parted(self._difference(slot, *pair))
+                raise states.Parted(self._difference(slot, *pair))
             for slot, buffer in self._slots.items():
                 buffer.copy_(compiled[slot])
         if self._on_course:
@@ -139,17 +141,17 @@ class _Follower(Loop):
 
     def _may_have_tipped(self) -> bool:
         """Now and then a sum's order tips a 16-bit matrix product, which no fine nudge does."""
-        trace = self._schedule.traces[self.update]
+        trace = self._itinerary.traces[self.update]
         self._tipped[trace] += 1
-        seldom = self._tipped[trace] <= 1 + _SELDOM * self._schedule.traces.count(trace)
+        seldom = self._tipped[trace] <= 1 + _SELDOM * self._itinerary.traces.count(trace)
         return seldom and rounding.has_narrow_products(trace)
 
     def _numbers(self) -> Tensor:
         """Return this step's host numbers, [column, run]."""
-        return torch.tensor(self._schedule.tape[self.update, :, None]).repeat(1, self._block.size)
+        return torch.tensor(self._itinerary.tape[self.update, :, None]).repeat(1, self._block.size)
 
     def _step(self, slots: Slots, numbers: Tensor, op_by_op: bool = False) -> Slots:
-        trace = self._schedule.traces[self.update]
+        trace = self._itinerary.traces[self.update]
         self._slots, (fault, *losses) = self._block.step(trace, numbers, slots, op_by_op)
         return self._slots | {_FAULT: fault} | {self._loss(i): x for i, x in enumerate(losses)}
 
@@ -181,42 +183,4 @@ class _Follower(Loop):
     def _difference(self, slot: Slot, real: float, compiled: float) -> str:
         if slot == _FAULT:
             return f"its graph goes on where it raises {self.message}"
-        return f"{_named(slot)} becomes {real:.7g}, but {compiled:.7g} when compiled"
-
-
-def _held(snapshot: Snapshot, state: State) -> dict[Slot, Tensor]:
-    """Return what the real optimizer holds, by the slots that a graph keeps it in."""
-    structures = [mode.structure for mode in state.modes]
-    index = next((i for i, each in enumerate(structures) if each == snapshot.structure), None)
-    held = {Slot(place, Spec.of(tensor)): tensor for place, tensor in snapshot.tensors.items()}
-    recorded = {Slot(p, Spec.of(t)) for p, t in state.modes[index or 0].tensors.items()}
-    if held.keys() != recorded:
-        raise _Parted("it holds other tensors than its graph does")
-    for place in state.data.keys() & snapshot.numbers.keys():
-        slot = data_slot(place, state.data[place])
-        held[slot] = torch.tensor(snapshot.numbers[place], dtype=slot.spec.dtype)
-    return held | ({MODE: torch.tensor(index or 0)} if len(structures) > 1 else {})
-
-
-def _put(compiled: dict[Slot, Tensor], snapshot: Snapshot, state: State) -> None:
-    """Give the real optimizer the compiled state."""
-    for place, tensor in snapshot.tensors.items():
-        tensor.copy_(compiled[Slot(place, Spec.of(tensor))])
-    numbers: dict[str, Any] = {}
-    for place in state.data.keys() & snapshot.numbers.keys():
-        value = compiled[data_slot(place, state.data[place])].item()
-        kind = type(snapshot.numbers[place])
-        numbers[place] = kind(value) if np.isfinite(value) and kind(value) == value else value
-    if numbers:
-        snapshot.restore(snapshot.numbers | numbers)
-
-
-def _is_state(slot: Slot) -> bool:
-    """Tell what the optimizer keeps for itself from the parameters and the losses."""
-    return slot.place.startswith(".") and not slot.place.startswith("./'method'./'params'")
-
-
-def _named(slot: Slot) -> str:
-    if _is_state(slot):
-        return f"its state {slot.place.rpartition('/')[2].rstrip('#')}"
-    return "a parameter" if slot.place.startswith(".") else f"the {slot.place}"
+        return f"{states.named(slot)} becomes {real:.7g}, but {compiled:.7g} when compiled"

@@ -21,6 +21,7 @@ _OF_SUM = {torch.float32: 2e-4, torch.float64: 1e-10}
 """For a single number. ATen's own norm of 100,000 similar values is off by nearly this."""
 _OF_CHANGE = {torch.float32: 3e-4, torch.float64: 1e-5}
 """Some optimizers compute in float32 whatever the parameters' dtype."""
+_OF_OTHERS = 0.1
 _NUDGE, _SPREADS = 5, 4
 _COARSE_NUDGE = 1e-3
 _COARSE = 0.01
@@ -43,7 +44,9 @@ def excess(
         allowed = size * (_OF_VALUE if value.numel() > 1 else _OF_SUM)[precision]
         if slot in before:
             size = (value - before[slot].to(value)).abs_()
-        allowed += _OF_CHANGE[precision] * size + torch.finfo(precision).tiny
+        # A small change may be the difference of large ones, so it is judged beside the others.
+        floor = _OF_CHANGE[precision] * _OF_OTHERS * float(size.nan_to_num(0, 0).mean())
+        allowed.add_(size, alpha=_OF_CHANGE[precision]).add_(floor + torch.finfo(precision).tiny)
         beyond = (value - other).abs_() - (0 if whole else allowed)
         if not beyond.max() <= 0:
             beyond = torch.where(value.isfinite() & other.isfinite(), beyond, _gap(value, other))
@@ -129,5 +132,8 @@ def _precision(values: Tensor, dtype: torch.dtype) -> torch.dtype:
 
 def _gap(a: Tensor, b: Tensor) -> Tensor:
     """Two values that are not finite count as equal, and as infinitely far from any other."""
+    gap = (a - b).abs_()
+    if gap.max() < torch.inf:
+        return gap
     neither = ~(a.isfinite() | b.isfinite())
-    return (a - b).abs().nan_to_num(torch.inf, torch.inf).masked_fill(neither, 0)
+    return gap.nan_to_num(torch.inf, torch.inf).masked_fill(neither, 0)

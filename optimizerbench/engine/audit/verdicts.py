@@ -11,7 +11,7 @@ import numpy as np
 
 from optimizerbench import resources
 from optimizerbench.engine.audit.retrace import retrace
-from optimizerbench.engine.record import Schedule
+from optimizerbench.engine.record import Itinerary
 from optimizerbench.engine.replay import Block
 from optimizerbench.engine.replay.inductor import toolchain
 from optimizerbench.records import Run, digest
@@ -42,21 +42,25 @@ class Reach(NamedTuple):
         return other.length <= self.length and other.movement <= _LIVELIER * self.movement
 
 
-def audit(block: Block, computed: Sequence[tuple[Run, Schedule, np.ndarray]]) -> None:
+def audit(block: Block, computed: Sequence[tuple[Run, Itinerary, np.ndarray]]) -> None:
     """Retrace the most telling of the runs that a block computed. Raises `Refuted`."""
     ranked = sorted(computed, key=lambda each: Reach.of(each[2]), reverse=True)
-    for run, schedule, history in ranked[:_MOST_TRIES]:
+    for run, itinerary, history in ranked[:_MOST_TRIES]:
         path, reach = _verdict_file(block, run), Reach.of(history)
-        if _passed(path, reach):
+        if passed(path, reach):
             return
-        if retrace(block, run, schedule, history):
-            with contextlib.suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(json.dumps(reach), "utf-8")
+        if retrace(block, run, itinerary, history):
+            keep(path, reach)
             return
 
 
-def _passed(path: Path, reach: Reach) -> bool:
+def keep(path: Path, reach: Reach) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(reach), "utf-8")
+
+
+def passed(path: Path, reach: Reach) -> bool:
     try:
         return Reach(*json.loads(path.read_bytes())).covers(reach)
     except (OSError, TypeError, ValueError):  # A verdict that is lost or damaged is made again.
@@ -66,9 +70,11 @@ def _passed(path: Path, reach: Reach) -> bool:
 def _verdict_file(block: Block, run: Run) -> Path:
     """A library's verdict holds for all settings with the same graphs, a user's for one."""
     setting = () if run.entry.code.shipped else run.setting
-    machine = _engine(), toolchain(block.device), block.size
-    key = digest(run.cell_key, repr(setting), block.identity, machine)
-    return resources.cache() / "audits" / f"{key}.json"
+    return file_of(digest(run.cell_key, repr(setting), block.identity, block.size), block.device)
+
+
+def file_of(key: str, device: str) -> Path:
+    return resources.cache() / "audits" / f"{digest(key, _engine(), toolchain(device))}.json"
 
 
 @functools.cache

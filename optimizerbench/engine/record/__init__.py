@@ -7,8 +7,8 @@ so both sides of a branch on one are recorded and joined by a select. Whatever e
 value slip past raises `Untraceable`, and the run goes to the eager engine.
 """
 
-from optimizerbench.engine.record.program import Program, Schedule
+from optimizerbench.engine.record.program import Itinerary, Program
 from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.trace import Trace
 
-__all__ = ["Program", "Schedule", "Trace", "Untraceable"]
+__all__ = ["Itinerary", "Program", "Trace", "Untraceable"]

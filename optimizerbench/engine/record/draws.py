@@ -61,6 +61,7 @@ class _Draws(TorchFunctionMode):
     def __init__(self, default: Stream, is_fixed: IsFixed) -> None:
         super().__init__()
         self.default, self._is_fixed = default, is_fixed
+        self.used = False
         self._real: dict[Stream, tuple[Any, torch.Generator]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -68,10 +69,12 @@ class _Draws(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         stream = kwargs.get("generator") or self.default
         if type(stream) is Stream and stream is not self.default and self._is_fixed(stream.key):
+            self.used = True
             return self._fixed_draw(func, args, kwargs)
         draw = _DRAWS.get(name.removesuffix("_like").removesuffix("_"))
         if draw is None or type(stream) is not Stream:
             return func(*args, **kwargs)
+        self.used = True
         values = {key: value for key, value in kwargs.items() if key not in _NOT_VALUES}
         like, args, values = _template(name, args, values)
         dtype = kwargs.get("dtype") or (like.dtype if isinstance(like, Tensor) else None)
@@ -151,7 +154,7 @@ _DRAWS: dict[str, Any] = {
 
 
 @contextlib.contextmanager
-def keyed_draws(default: Stream, is_fixed: IsFixed = lambda seed: False) -> Iterator[None]:
+def keyed_draws(default: Stream, is_fixed: IsFixed = lambda seed: False) -> Iterator[_Draws]:
     """Draw from `default` in place of the global generator, and make new generators streams."""
-    with _Draws(default, is_fixed), mock.patch.object(torch, "Generator", Stream):
-        yield
+    with _Draws(default, is_fixed) as draws, mock.patch.object(torch, "Generator", Stream):
+        yield draws

@@ -37,6 +37,7 @@ class Recording:
     constants: dict[int, Tensor]
     undo: Callable[[], list[str]]
     """Puts back what the code can reach outside the optimizer, which no step may change."""
+    draws: bool = False
     fixed_seeds: set[int] = field(default_factory=set)
 
 
@@ -89,7 +90,9 @@ class Pass(TorchFunctionMode):
             return result
         return self.call(func, args, kwargs or {})
 
-    def evaluate(self, losses: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
+    def evaluate(
+        self, point: Sequence[Tensor], losses: Callable[[], tuple[Tensor, Tensor]]
+    ) -> Tensor:
         """Record an evaluation, and the backward pass that follows it, as a stage of their own."""
         self.graph.stage += 1
         loss, kept = losses()
@@ -144,9 +147,10 @@ class Pass(TorchFunctionMode):
                     shadowed(caught.append),
                     self.tracker,
                     self,
-                    keyed_draws(stream, self._is_fixed),
+                    keyed_draws(stream, self._is_fixed) as draws,
                 ):
                     root = action()
+                self._recording.draws |= draws.used
                 if caught:
                     raise Untraceable(caught[0])
                 if generators != _generator_states():

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.fx.node import map_aggregate
 
 from optimizerbench.engine import methods
@@ -16,7 +15,7 @@ from optimizerbench.engine.record.graph import Graph, Spec
 from optimizerbench.engine.record.host import HostCode
 from optimizerbench.engine.record.passes import Fork, Outcome, Pass, Recording, Tree, explore
 from optimizerbench.engine.record.refusal import Untraceable
-from optimizerbench.engine.record.scalars import Scalar
+from optimizerbench.engine.record.scalars import Scalar, apply
 from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
 from optimizerbench.records import Run, Setting
@@ -30,7 +29,7 @@ GIVEN = ("start", "offset", "key")
 """The tensors of an `Instance` that differ from run to run."""
 
 
-class Schedule(NamedTuple):
+class Itinerary(NamedTuple):
     """What all runs of one setting do, known before they start."""
 
     traces: tuple[Trace, ...]
@@ -45,7 +44,6 @@ class World:
 
     stream: Stream
     method: Any = None
-    evaluations: Any = 0
 
 
 class Program:
@@ -57,7 +55,7 @@ class Program:
         self._starts: dict[str, State] = {}
         self._states: dict[Hashable, State] = {}
 
-    def schedule(self, setting: Setting) -> Schedule:
+    def itinerary(self, setting: Setting) -> Itinerary:
         """Work out a setting's host numbers for a whole run. Raises `Untraceable`."""
         numbers: Sequence[Any] = _floats(setting)
         state = self._starts.setdefault(repr(_with_floats(setting, lambda: float)), State())
@@ -85,7 +83,7 @@ class Program:
             state = trace.after
         if len(set(traces)) > MAX_TRACES:
             raise Untraceable(_ENDLESS)
-        return Schedule(tuple(traces), _as_rows(tape, [len(trace.columns) for trace in traces]))
+        return Itinerary(tuple(traces), _as_rows(tape, [len(trace.columns) for trace in traces]))
 
     def _record(self, state: State, numbers: Sequence[Any], setting: Setting) -> Trace:
         recording = Recording(Graph(), HostCode(), {}, source.undo_of(self._run.entry.code))
@@ -122,7 +120,7 @@ class Program:
         world.stream.manual_seed(problem.key)
 
         def action() -> World:
-            world.method = methods.build(self._run.entry, dict(symbolic), problem)
+            world.method = methods.build(dataclasses.replace(self._run, setting=symbolic), problem)
             return world
 
         return world.stream, action
@@ -140,13 +138,8 @@ class Program:
             slot = Slot(place, Spec.of(tensor))
             path.tracker.bind(tensor, path.graph.input(("slot", slot), slot.spec))
 
-        def evaluate(point: Sequence[Tensor]) -> Tensor:
-            args = (world.method, problem, point, world.evaluations, self._run.measure)
-            world.evaluations += 1
-            return path.evaluate(lambda: methods.measured(*args))
-
         def action() -> World:
-            world.method.update(evaluate)
+            methods.advance(world.method, self._run, problem, path.evaluate, apply)
             return world
 
         return world.stream, action

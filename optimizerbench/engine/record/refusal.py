@@ -56,7 +56,7 @@ def caller() -> str:
     """Name the innermost line of recorded code on the stack, if there is one."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         module = frame.f_globals.get("__name__", "")
-        if frame.f_code.co_qualname in ("Pass.follow", "Program.schedule"):
+        if frame.f_code.co_qualname in ("Pass.follow", "Program.itinerary"):
             break
         if is_optimizers(module):
             return f" ({frame.f_code.co_filename}, line {line})"

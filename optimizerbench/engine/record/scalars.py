@@ -13,6 +13,8 @@ from torch import Tensor
 from optimizerbench.engine.record.host import HostCode
 from optimizerbench.engine.record.refusal import Untraceable, require_current
 
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
 
 class Owner(Protocol):
     """What a scalar needs from the pass through `step()` that it belongs to."""
@@ -107,7 +109,7 @@ class Scalar:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating | np.bool_)
+    return isinstance(value, _NUMBERS)
 
 
 def kind_of(number: Any) -> type:

@@ -47,11 +47,12 @@ class Snapshot:
         return self._build(numbers)
 
     def _walk(self, value: Any, place: str) -> _Build:
-        if type(value) is Scalar or (is_number(value) and not isinstance(value, _INERT)):
+        inert = type(value) is not Scalar and isinstance(value, _INERT)
+        if not inert and is_number(value):
             self.numbers[place] = value
             self._shape.append((place, "number"))
             return lambda numbers: numbers[place]
-        if isinstance(value, _INERT):
+        if inert:
             self._shape.append((place, value))
             return lambda numbers: value
         if isinstance(value, tuple):
@@ -81,6 +82,8 @@ class Snapshot:
 
     def _label(self, key: Any, index: int) -> str:
         """Name a tensor or its `id` by its place, which is the same in every run."""
+        if type(key) is str:
+            return repr(key)
         if isinstance(key, Tensor):
             return f"<{self._places.get(id(key), (index,))[0]}>"
         if type(key) is int and key in self._places:
@@ -91,7 +94,7 @@ class Snapshot:
         """Yield each way in which an object holds others: how to refill it, and with what."""
         attributes: dict[str, Any] = {}
         if isinstance(value, dict):
-            items = [(map_aggregate(key, _plain), item) for key, item in value.items()]
+            items = [(_plain_key(key), item) for key, item in value.items()]
             yield functools.partial(_refill, value), self._walk_all(items, place)
             attributes = _picked(value, "default_factory") if isinstance(value, defaultdict) else {}
         elif isinstance(value, list | deque | set):
@@ -111,7 +114,9 @@ class Snapshot:
             attributes = _picked(value, *names)
         elif not hasattr(value, "__dict__"):
             raise Untraceable(f"its state holds a {type(value).__name__}, which is opaque")
-        yield functools.partial(_reset_attributes, value), self._walk_all(attributes.items(), place)
+        if attributes:
+            items = self._walk_all(attributes.items(), place)
+            yield functools.partial(_reset_attributes, value), items
         if isinstance(getattr(value, "__dict__", None), dict):
             yield (
                 functools.partial(_refill, vars(value)),
@@ -127,6 +132,10 @@ class Snapshot:
             self.tensors[place] = tensor.data
         elif layout(tensor) != layout(self.tensors[first]):
             raise Untraceable("its state holds different parts of one tensor")
+
+
+def _plain_key(key: Any) -> Any:
+    return key if type(key) is str else map_aggregate(key, _plain)
 
 
 def _plain(key: Any) -> Any:

@@ -65,6 +65,7 @@ class Trace:
     columns: list[str]
     """The host numbers that the graph takes, in the order in which `advance` gives them."""
     constants: dict[int, Tensor]
+    draws: bool
     fixed_seeds: set[int]
     """The seeds of the generators whose draws are among the constants."""
     slots: dict[Slot, Node]
@@ -100,6 +101,7 @@ def join(tree: Tree, recording: Recording, before: State | None, inputs: Sequenc
         *host.finish(inputs, carried, columns),
         columns,
         recording.constants,
+        recording.draws,
         recording.fixed_seeds,
         slots,
         losses,

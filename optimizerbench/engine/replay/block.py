@@ -17,7 +17,7 @@ from optimizerbench.engine.record.trace import Slot
 from optimizerbench.engine.replay import inductor, kernels
 from optimizerbench.engine.replay.stages import Address, Layout, lay_out
 from optimizerbench.records import digest
-from optimizerbench.task import Instance
+from optimizerbench.task import Instance, Problem
 
 CHUNK = 120
 """Steps between two looks at the runs. Most periods divide it, so that chunks repeat."""
@@ -75,7 +75,7 @@ class Block:
         modules = [kernel.__module__ for kernel in self._kernels.values()]
         return digest(steps, modules, [distinct[trace] for trace in self._traces])
 
-    def pose(self, problems: Sequence[Instance]) -> None:
+    def pose(self, problems: Sequence[Problem]) -> None:
         for name, buffer in self._given.items():
             buffer.copy_(torch.stack([getattr(problem, name) for problem in problems]))
 

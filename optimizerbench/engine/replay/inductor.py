@@ -12,13 +12,14 @@ import shutil
 import sys
 import sysconfig
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import filelock
 import torch
+from torch import fx
 
 from optimizerbench import resources
 from optimizerbench.engine.replay import kernels, rewrites
@@ -40,6 +41,7 @@ _OPTIONS = {
     "cpp.enable_floating_point_contract_flag": "fast",
 }
 _PLAIN_SUMS_UP_TO = 2**17
+_FAILED = "the compiler failed; --engine eager needs none"
 _END = "\n# The end."
 
 
@@ -85,17 +87,35 @@ def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
     return _loaded[key]
 
 
-def _load(path: Path, stage: Stage, runs: int, device: str, tries: int = 3) -> kernels.Kernel:
+def compiled_gradient(graph: fx.GraphModule, arguments: list[Any]) -> Callable[..., Any]:
+    """Compile a network's gradient, with ATen's own random numbers. Inductor caches it."""
+    import torch._inductor
+
+    options = {"fallback_random": True, "fx_graph_cache": True}
+    with _configured():
+        return _compiling(lambda: torch._inductor.compile(copy.deepcopy(graph), arguments, options))
+
+
+def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
+    from torch._inductor.codecache import PyCodeCache
+
+    if not _is_whole(path):
+        partial = path.with_suffix(".partial")
+        partial.write_text(_compiling(lambda: _generate(stage, runs, device)) + _END, "utf-8")
+        partial.replace(path)
+    try:
+        return _compiling(lambda: PyCodeCache.load(path.read_text("utf-8")).call)
+    except Uncompilable as error:  # It has been compiled before, so the machine is at fault.
+        raise HarnessError(f"{_FAILED}: {error}") from error
+
+
+def _compiling(action: Callable[[], Any], tries: int = 3) -> Any:
+    """Tell a graph that Inductor cannot compile from a fault of the compiler or of its cache."""
     from torch._inductor.codecache import CppPythonBindingsCodeCache, PyCodeCache
     from torch._inductor.exc import CppCompileError
 
     try:
-        if not _is_whole(path):
-            path.unlink(missing_ok=True)
-            partial = path.with_suffix(".partial")
-            partial.write_text(_generate(stage, runs, device) + _END, "utf-8")
-            partial.replace(path)
-        return PyCodeCache.load(path.read_text("utf-8")).call
+        return action()
     except (OSError, torch.OutOfMemoryError):
         raise
     except Exception as error:
@@ -103,11 +123,9 @@ def _load(path: Path, stage: Stage, runs: int, device: str, tries: int = 3) -> k
         if tries > 1 and _remove_broken_files(cause):
             CppPythonBindingsCodeCache.cache_clear()
             PyCodeCache.cache_clear()
-            return _load(path, stage, runs, device, tries - 1)
-        if path.exists() or isinstance(cause, CppCompileError | OSError | MemoryError):
-            raise HarnessError(
-                f"the compiler failed; --engine eager needs none: {cause}"
-            ) from error
+            return _compiling(action, tries - 1)
+        if isinstance(cause, CppCompileError | OSError | MemoryError):
+            raise HarnessError(f"{_FAILED}: {cause}") from error
         raise Uncompilable(f"{type(cause).__name__}: {cause}".splitlines()[0]) from error
 
 

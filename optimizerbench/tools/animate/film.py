@@ -14,6 +14,7 @@ from optimizerbench import field
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.report.figures import style
 from optimizerbench.results.store.files import atomic
+from optimizerbench.task import instance
 from optimizerbench.task.registry import at_dim, get_task
 from optimizerbench.tools.animate.panel import LEGEND, Panel, Phase
 from optimizerbench.tools.animate.surface import Surface, surface_of
@@ -60,7 +61,7 @@ def animate(
     ]
     with style():
         _save(
-            path, _frames(task.function, surface_of(task.instance(seed, "float64")), tracks, steps)
+            path, _frames(task.function, surface_of(instance(task, seed, "float64")), tracks, steps)
         )
     return path
 

@@ -115,7 +115,7 @@ class _Tracker(Loop):
         return True
 
     def _last_loss(self, x: Tensor) -> Tensor:
-        return self.problem.loss(x, len(self.losses) - 1)
+        return self.problem.loss(x, self.method.draw)
 
 
 def _covariance(optimizer: Any) -> np.ndarray | None:

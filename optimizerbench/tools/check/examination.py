@@ -11,7 +11,7 @@ from optimizerbench import engine, field
 from optimizerbench.errors import InputError
 from optimizerbench.field.probing import TRIAL_TASKS
 from optimizerbench.records import Entry, Run, as_setting
-from optimizerbench.task import Instance, get_task
+from optimizerbench.task import Instance, get_task, instance
 from optimizerbench.tools.check import twins
 from optimizerbench.tools.check.subject import Subject
 from optimizerbench.tools.check.walks import Walk, centred, walk
@@ -33,7 +33,7 @@ class Examination:
         reasons = []
         for name in TRIAL_TASKS:
             self._task = get_task(name, offset="vector")
-            self._problem = self._task.instance()
+            self._problem = instance(self._task, 0)
             if reason := field.why_skipped(entry, self._task):
                 reasons.append(f"cannot run: it {reason}")
                 continue
@@ -58,7 +58,7 @@ class Examination:
 
     def heads_downhill(self) -> Judgement:
         """A small step that raises the loss from every start has the wrong sign."""
-        problems = [centred(self._task.instance(seed)) for seed in range(_SEEDS)]
+        problems = [centred(instance(self._task, seed)) for seed in range(_SEEDS)]
         for size in self._subject.sizes:
             if not self._first_change(self._walk(size, problems[0])):
                 continue
@@ -158,7 +158,7 @@ class Examination:
 
     def _ratios(self, each: Walk) -> torch.Tensor:
         """Return the loss along a walk, as a share of the first."""
-        problem = centred(self._task.instance(dtype="float64"))
+        problem = centred(instance(self._task, 0, dtype="float64"))
         losses = torch.stack([problem.loss(point) for point in each.points])
         return losses / losses[0]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from optimizerbench import field
 from optimizerbench.records import Entry, Run, as_setting
-from optimizerbench.task import Task, get_task
+from optimizerbench.task import Task, get_task, instance
 from optimizerbench.tools.check.subject import Subject
 from optimizerbench.tools.check.walks import Walk, walk
 
@@ -29,7 +29,7 @@ def twins_among(
 
 
 def _signature(task: Task, entry: Entry, updates: int) -> Walk:
-    problem = task.instance()
+    problem = instance(task, 0)
     if reason := field.why_skipped(entry, task):
         return Walk(problem.start[None], reason)
     setting, fixed = Subject.of(entry).at(_STEP_SIZE), dict(entry.fixed)

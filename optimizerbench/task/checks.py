@@ -28,39 +28,43 @@ def checked_box(box: Any, file: str) -> tuple[float, float]:
 
 
 def check_shapes(task: TaskRecord) -> None:
-    with _calling(task, "shapes"):
+    with calling(task, "shapes"):
         found = shapes(task)
     if not all(isinstance(side, int) and side > 0 for shape in found for side in shape):
-        raise _fault(task, "shapes", f"must give positive whole numbers, not {list(found)}")
+        raise fault(task, "shapes", f"must give positive whole numbers, not {list(found)}")
     if (total := sum(map(math.prod, found))) != task.dim:
-        raise _fault(task, "shapes", f"gives {total:,} parameters, not {task.dim:,}")
+        raise fault(task, "shapes", f"gives {total:,} parameters, not {task.dim:,}")
 
 
 def check_loss(task: TaskRecord, dtype: str) -> None:
     """Require a finite scalar with a finite gradient, the same each time, at seed 0's start."""
-    with _calling(task, "data"):
+    with calling(task, "data"):
         problem = instance(task, 0, dtype)
     start = problem.start.requires_grad_()
-    with _calling(task, "loss"), torch.enable_grad(), torch.random.fork_rng([]):
+    with calling(task, "loss"), torch.enable_grad(), torch.random.fork_rng([]):
         loss, again = problem.loss(start), problem.loss(start)
-    if not isinstance(loss, torch.Tensor) or loss.dim():
-        got = f"shape {list(loss.shape)}" if torch.is_tensor(loss) else f"a {type(loss).__name__}"
-        raise _fault(task, "loss", f"must return a scalar tensor, not {got}")
-    if not loss.isfinite():
-        raise _fault(task, "loss", f"is {loss.item()} at the start; the box sets where that lies")
-    if not loss.requires_grad:
-        raise _fault(task, "loss", "has no gradient: autograd cannot follow it to the parameters")
+    check_scalar(task, loss, "; the box sets where that lies")
     if loss != again:
-        raise _fault(task, "loss", "differs between two calls; draw from a `noise` argument")
-    with _calling(task, "loss"):
+        raise fault(task, "loss", "differs between two calls; draw from a `noise` argument")
+    with calling(task, "loss"):
         (gradient,) = torch.autograd.grad(loss, start)
     if not gradient.isfinite().all():
-        raise _fault(task, "loss", "has a gradient that is not finite at the start")
+        raise fault(task, "loss", "has a gradient that is not finite at the start")
     if not gradient.any():
-        with _calling(task, "loss"), torch.no_grad():
+        with calling(task, "loss"), torch.no_grad():
             flat = all(problem.loss(point) == loss for point in _other_points(problem))
         if flat:
-            raise _fault(task, "loss", f"is constant: {loss.item():g} wherever it was tried")
+            raise fault(task, "loss", f"is constant: {loss.item():g} wherever it was tried")
+
+
+def check_scalar(task: TaskRecord, loss: Any, hint: str = "") -> None:
+    if not isinstance(loss, torch.Tensor) or loss.dim():
+        got = f"shape {list(loss.shape)}" if torch.is_tensor(loss) else f"a {type(loss).__name__}"
+        raise fault(task, "loss", f"must return a scalar tensor, not {got}")
+    if not loss.isfinite():
+        raise fault(task, "loss", f"is {loss.item()} at the start{hint}")
+    if not loss.requires_grad:
+        raise fault(task, "loss", "has no gradient: autograd cannot follow it to the parameters")
 
 
 def _other_points(problem: Instance) -> Iterator[torch.Tensor]:
@@ -72,18 +76,18 @@ def _other_points(problem: Instance) -> Iterator[torch.Tensor]:
 
 
 @contextlib.contextmanager
-def _calling(task: TaskRecord, function: str) -> Iterator[None]:
+def calling(task: TaskRecord, function: str, where: str = "") -> Iterator[None]:
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
         if source.raised_at(error):
-            raise InputError(f"task {task.name}: {source.explain(error)}") from error
-        raise _fault(task, function, f"cannot be used: {source.explain(error)}") from error
+            raise InputError(f"task {task.name}: {where}{source.explain(error)}") from error
+        raise fault(task, function, f"cannot be used: {where}{source.explain(error)}") from error
 
 
-def _fault(task: TaskRecord, function: str, complaint: str) -> InputError:
+def fault(task: TaskRecord, function: str, complaint: str) -> InputError:
     module = source.load(task.code)
     place = source.defined_at(getattr(module, function, module))
     return InputError(f"task {task.name}: `{function}` {complaint}{place}")

@@ -1,0 +1,89 @@
+"""Check a network's compiled gradient against autograd, at every step of one whole run.
+
+On a network the optimizer's steps are its own, so a task's verdict serves all optimizers.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from optimizerbench.engine import gradient
+from optimizerbench.engine.audit import verdicts
+from optimizerbench.engine.audit.retrace import Refuted
+from optimizerbench.engine.methods import flat
+from optimizerbench.records import Run, digest
+from optimizerbench.task import Network
+
+_SEED = 1
+"""The graph is traced on seed 0, where a random tensor that it took for a constant would fit."""
+_STEP_SIZE = 1e-3
+_CLOSE, _FAR = 1e-3, 0.05
+_SELDOM = 0.05
+"""A ReLU or a maximum that rounding tips the other way moves a gradient, but in few steps."""
+_OF_THE_WHOLE = 1e-2
+"""A gradient that is 0 in theory, as that of a bias before a norm, is judged beside the others."""
+
+
+def audit_gradient(runs: Sequence[Run], device: str) -> None:
+    """Check one whole run, and the first step of each seed's own module. Raises `Refuted`."""
+    run = runs[0]
+    traced = gradient.trace(run.task, run.dtype, device)
+    assert isinstance(traced, gradient.Gradient)
+    path = verdicts.file_of(digest(run.task, run.dtype, traced.graph.code), device)
+    reach = verdicts.Reach(run.steps, 0)
+    if not verdicts.passed(path, reach):
+        _train_both(dataclasses.replace(run, seed=_SEED), device)
+        verdicts.keep(path, reach)
+    for each in {run.seed: run for run in runs}.values():
+        _train_both(dataclasses.replace(each, steps=1), device)
+
+
+def _train_both(run: Run, device: str) -> None:
+    """Adam follows autograd's gradient, and the compiled network is put at each of its points."""
+    real = Network(run.task, run.seed, run.dtype, device)
+    compiled = gradient.CompiledNetwork(run, device)
+    optimizer, misses = torch.optim.Adam(real.parameters(), _STEP_SIZE), 0
+    for step in range(run.steps):
+        expected, found = _outcome(real, step), _outcome(compiled, step)
+        if not expected["the loss"].isfinite():
+            raise Refuted(
+                f"the audit's run of Adam diverges in step {step + 1}, so it shows nothing"
+            )
+        if expected.keys() != found.keys():
+            raise Refuted(f"the audit found that in step {step + 1}, other weights get a gradient")
+        floor = (
+            _OF_THE_WHOLE * flat([p.grad for p in real.parameters() if p.grad is not None]).norm()
+        )
+        errors = {
+            name: _error(expected[name], found[name], floor * ("gradient" in name))
+            for name in expected
+        }
+        name = max(errors, key=errors.__getitem__)
+        misses += errors[name] > _CLOSE
+        if errors[name] > _FAR or errors["the loss"] > _CLOSE or misses > 1 + _SELDOM * run.steps:
+            raise Refuted(
+                f"the audit found that in step {step + 1}, {name} is off by {errors[name]:.2%} "
+                "when compiled"
+            )
+        optimizer.step()
+        compiled.module.load_state_dict(real.module.state_dict())
+
+
+def _outcome(network: Network, step: int) -> dict[str, Tensor]:
+    network.module.zero_grad()
+    loss = network.loss_of(network.parameters(), step)
+    loss.backward()
+    named = zip(network.names, network.parameters(), strict=True)
+    return {
+        "the loss": loss.detach(),
+        **{f"the gradient of {name}": p.grad for name, p in named if p.grad is not None},
+        **{f"the buffer {name}": buffer for name, buffer in network.module.named_buffers()},
+    }
+
+
+def _error(expected: Tensor, found: Tensor, floor: Tensor) -> float:
+    expected, found = expected.double().nan_to_num(0, 0, 0), found.double().nan_to_num(0, 0, 0)
+    difference = (expected - found).norm()
+    return float(difference / (expected.norm() + floor)) if difference else 0.0

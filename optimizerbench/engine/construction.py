@@ -1,0 +1,122 @@
+"""Construct an optimizer on a problem's parameters: on a network, by their roles."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import torch
+from torch import Tensor, nn
+
+from optimizerbench.records import Code, Entry, Role, Run, SameAs
+from optimizerbench.task import Network, Problem
+from optimizerbench.usercode import source
+
+_DECAYED = ("hidden", "head")
+_HEAD_COUNTS = ("num_heads", "n_heads", "n_head", "nhead")
+
+
+def keywords_of(run: Run, problem: Problem) -> dict[str, Any]:
+    """Return a run's keywords, with classes loaded and ties followed."""
+    entry = run.entry
+    usual = _for_networks(run, problem) if isinstance(problem, Network) else {}
+    keywords = {**usual, **dict(entry.fixed), **dict(run.setting)}
+    for name, value in keywords.items():
+        if isinstance(value, Code):
+            keywords[name] = source.load(value)
+        elif isinstance(value, SameAs):
+            keywords[name] = keywords.get(value.keyword, entry.defaults[value.keyword])
+    return keywords
+
+
+def construct(run: Run, problem: Problem, params: Sequence[Tensor]) -> Any:
+    entry, keywords = run.entry, keywords_of(run, problem)
+    if isinstance(problem, Network):
+        return _on_network(entry, keywords, problem)
+    flag = entry.convention.matrix_flag
+    groups = [{"params": [p], flag: p.dim() > 1} if flag else p for p in params]
+    module = nn.ParameterList(params) if entry.convention.takes.startswith("module") else None
+    return _called(entry, module, groups, keywords)
+
+
+class Together:
+    """An optimizer of hidden matrices, and a second one for the other parameters."""
+
+    def __init__(self, *parts: torch.optim.Optimizer) -> None:
+        self.parts = parts
+        self.param_groups = [group for part in parts for group in part.param_groups]
+
+    def step(self) -> None:
+        for part in self.parts:
+            part.step()
+
+
+def _called(entry: Entry, module: Any, groups: list[Any], keywords: Mapping[str, Any]) -> Any:
+    make = source.load(entry.code)
+    match entry.convention.takes:
+        case "params":
+            return make(groups, **keywords)
+        case "params-by-name":
+            return make(params=groups, **keywords)
+        case "module":
+            return make(module, **keywords)
+        case "module-and-params":
+            return make(module, groups, **keywords)
+
+
+def _on_network(entry: Entry, keywords: dict[str, Any], network: Network) -> Any:
+    assert network.task.anatomy
+    roles = dict(zip(network.parameters(), network.task.anatomy.roles, strict=True))
+    decay = keywords.get("weight_decay", entry.defaults.get("weight_decay"))
+    by_role = _group_settings(entry, keywords, decay)
+    own = {p: role for p, role in roles.items() if entry.takes(role, p.shape)}
+    optimizer = _called(entry, network.module, _groups(own, by_role), keywords)
+    if entry.convention.takes == "module" and decay:  # It has made groups of its own.
+        for group in getattr(optimizer, "param_groups", ()):
+            if not any(roles.get(p) in _DECAYED for p in group["params"]):
+                group["weight_decay"] = 0.0
+    if rest := {p: role for p, role in roles.items() if p not in own}:
+        decays = {role: {"weight_decay": (decay or 0.0) * (role in _DECAYED)} for role in by_role}
+        lr = keywords.get("lr", entry.defaults["lr"])
+        return Together(optimizer, torch.optim.AdamW(_groups(rest, decays), lr))
+    return optimizer
+
+
+def _group_settings(entry: Entry, keywords: dict[str, Any], decay: Any) -> dict[Role, Any]:
+    """Return each role's keys. Those that only the hidden matrices get leave `keywords`."""
+    recipe, flag = entry.recipe, entry.convention.matrix_flag
+    roles = get_args(Role)
+    settings: dict[Role, dict[str, Any]] = {
+        role: dict(recipe.groups.get(role, {})) for role in roles
+    }
+    settings["hidden"] |= {k: keywords.pop(k) for k in recipe.hidden_keywords if k in keywords}
+    for role in roles:
+        if flag:
+            settings[role][flag] = role == "hidden"
+        if decay and recipe.spares_decay:
+            settings[role]["weight_decay"] = decay if role in _DECAYED else 0.0
+    return settings
+
+
+def _groups(roles: Mapping[Any, Role], settings: Mapping[Role, dict[str, Any]]) -> list[Any]:
+    """Put parameters with equal settings in one group. With no settings, give a plain list."""
+    groups: dict[str, dict[str, Any]] = {}
+    for role, setting in settings.items():
+        if members := [p for p in roles if roles[p] == role]:
+            groups.setdefault(repr(setting), setting | {"params": []})["params"] += members
+    return list(groups.values()) if any(settings.values()) else list(roles)
+
+
+def _for_networks(run: Run, network: Network) -> dict[str, Any]:
+    """Return the keywords that a recipe fixes, or takes from the task."""
+    facts = {"steps": run.steps, "examples": network.training_set.count, **_attention(network)}
+    recipe = run.entry.recipe
+    return {**recipe.fixed, **{k: facts[f] for k, f in recipe.from_task.items() if f in facts}}
+
+
+def _attention(network: Network) -> dict[str, int]:
+    """Return the `heads` and the `width` of the first attention layer, if there is one."""
+    for layer in network.module.modules():
+        heads = next((getattr(layer, name) for name in _HEAD_COUNTS if hasattr(layer, name)), None)
+        widths = [p.shape[1] for p in layer.parameters() if p.dim() == 2]
+        if isinstance(heads, int) and widths:
+            return {"heads": heads, "width": widths[0]}
+    return {}

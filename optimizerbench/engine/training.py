@@ -1,0 +1,68 @@
+"""A run on a network: the loop, with the validation loss measured along the way."""
+
+import contextlib
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from optimizerbench.engine import methods
+from optimizerbench.engine.loop import Loop, raise_if_machines_fault
+from optimizerbench.records import EngineName, Result, Run, validation_steps
+from optimizerbench.task import Network
+
+_WHOLE_UPDATES = ("step", "fused-backward", "ask-tell")
+"""Calls that the end of the budget cannot leave halfway, with the parameters at a trial point."""
+
+
+def train(run: Run, network: Network, engine: EngineName, device: str, why: str = "") -> Result:
+    training = _Training(run, network)
+    # The fused attention kernels have no second derivative.
+    twice = run.entry.convention.gradient == "create-graph"
+    with sdpa_kernel(SDPBackend.MATH) if twice else contextlib.nullcontext():
+        training.drive()
+    validation = np.full(len(training.marks), np.inf, run.dtype)
+    with np.errstate(over="ignore"):
+        validation[: len(training.validation)] = training.validation
+    return training.result(engine, device, why, validation=validation, metric=training.metric)
+
+
+class _Training(Loop):
+    finishes_last_update = True
+
+    def __init__(self, run: Run, network: Network) -> None:
+        super().__init__(run, network)
+        self.marks, self.metric = validation_steps(run.steps), math.nan
+        self.validation: list[float] = []
+        self._network = network
+        self._before_update: Tensor | None = None
+
+    def goes_on(self) -> bool:
+        self._validate()
+        if self.run.entry.convention.call not in _WHOLE_UPDATES:
+            self._before_update = methods.flat(self.method.params)
+        return True
+
+    def cut_short(self) -> None:
+        if self._before_update is not None:
+            with torch.no_grad():
+                before = self._network.split(self._before_update)
+                torch._foreach_copy_(list(self.method.params), before)
+        self._validate()
+
+    def _validate(self) -> None:
+        """An update of many evaluations may pass several marks, which then share one loss."""
+        due = sum(mark <= len(self.losses) for mark in self.marks) - len(self.validation)
+        if not due:
+            return
+        point = self.method.delivered()
+        try:
+            self.validation += [self._network.validate(point)] * due
+            if len(self.validation) == len(self.marks) and hasattr(self._network.file, "metric"):
+                self.metric = self._network.validate(point, "metric")
+        except Exception as error:
+            raise_if_machines_fault(error)
+            self._network.take_blame(error, point)
+            raise

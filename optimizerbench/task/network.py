@@ -1,0 +1,175 @@
+"""One seed of a training task: a module at its own initialisation, its batches and its dropout."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from optimizerbench.records import Code, TaskRecord, digest
+from optimizerbench.task import generators
+from optimizerbench.task.examples import Epochs, Examples
+from optimizerbench.task.instance import instance
+from optimizerbench.task.problem import Problem
+from optimizerbench.usercode import source
+
+SETS = ("training", "validation")
+
+
+class Network(Problem):
+    """It serves one run, which moves the module's own parameters.
+
+    The global generators go on from where `model()` left them, as in a plain loop, but whatever the
+    optimizer draws is kept out of that stream.
+    """
+
+    def __init__(self, task: TaskRecord, seed: int, dtype: str, device: str) -> None:
+        self.task, self.file = task, source.load(task.code)
+        self._dtype, self._device = getattr(torch, dtype), device
+        self.training_set, self._validation_set = sets_of(task.code)
+        self._epochs = Epochs(self.training_set, self.file.BATCH_SIZE, seed)
+        with generators.seeded(seed, device), source.running(task.code):
+            self.module = self._made(self.file.model())
+            self._streams = [generators.states(device)] * 2  # before the last draw and after it
+        self._draw, self._batch = -1, None
+        self._holder = _Holder(self.module)
+        trained = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
+        self.names, self._own = list(trained), list(trained.values())
+        self.shapes = tuple(tuple(p.shape) for p in self._own)
+        self.start = torch.cat([p.detach().flatten() for p in self._own] or [torch.empty(0)])
+        self.key = torch.tensor(int(digest(task.function, seed), 16) % 2**31, device=device)
+
+    def parameters(self) -> Sequence[nn.Parameter]:
+        return self._own
+
+    def untrained(self) -> dict[str, Tensor]:
+        """Return the frozen parameters and the buffers."""
+        trained = set(self._own)
+        frozen = {name: p for name, p in self.module.named_parameters() if p not in trained}
+        return frozen | dict(self.module.named_buffers())
+
+    def batch(self, draw: int) -> Any:
+        with source.running(self.task.code):
+            return self._placed(self._epochs.batch(draw))
+
+    def loss_of(self, tensors: Sequence[Tensor], draw: int, again: bool = False) -> Tensor:
+        if fresh := draw != self._draw:
+            self._draw, self._batch = draw, self.batch(draw)
+            self._streams[0] = self._streams[1]
+        # An update may evaluate twice, and a loss may change its batch in place.
+        batch = tree_map_only(Tensor, torch.clone, self._batch)
+        with (
+            generators.resumed(self._streams[0], self._device),
+            self._buffers_kept() if again else contextlib.nullcontext(),
+        ):
+            loss = self.training_loss(tensors, batch)
+            if fresh:
+                self._streams[1] = generators.states(self._device)
+        return loss
+
+    def training_loss(self, tensors: Sequence[Tensor], batch: Any) -> Tensor:
+        return self.call("loss", tensors, batch)
+
+    def validate(self, tensors: Sequence[Tensor], function: str = "loss") -> float:
+        """Return the mean of `loss` or `metric` over the validation set, in eval mode."""
+        total, batches = 0.0, self._validation_set.in_order(self.file.BATCH_SIZE)
+        with (
+            torch.no_grad(),
+            generators.seeded(0, self._device),
+            _evaluating(self.module),
+            source.running(self.task.code),
+        ):
+            for batch, count in batches:
+                total += count * float(self.call(function, tensors, self._placed(batch)))
+        mean = total / self._validation_set.count
+        return mean if math.isfinite(mean) or function != "loss" else math.inf
+
+    def call(
+        self, function: str, tensors: Sequence[Tensor], batch: Any, untrained: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """Call one of the file's functions, with other tensors in the module for the while."""
+        call = source.watched(self.task.code, getattr(self.file, function))
+        if tensors is self._own:
+            return call(self.module, batch)
+        names = [*self.names, *self.untrained()]
+        held = {f"model.{name}": x for name, x in zip(names, [*tensors, *untrained], strict=False)}
+        return torch.func.functional_call(self._holder, held, (call, batch))
+
+    def _made(self, module: Any) -> nn.Module:
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"model() must return an nn.Module, not a {type(module).__name__}")
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            with torch.no_grad(), _evaluating(module):
+                self.file.loss(module, _cast(self._epochs.batch(0), torch.float32, "cpu"))
+        # A loaded model often comes in eval mode. One in training mode may have frozen a layer.
+        return (module if module.training else module.train()).to(self._device, self._dtype)
+
+    def _placed(self, batch: Any) -> Any:
+        return _cast(batch, self._dtype, self._device)
+
+    @contextlib.contextmanager
+    def _buffers_kept(self) -> Iterator[None]:
+        before = [buffer.clone() for buffer in self.module.buffers()]
+        yield
+        for buffer, saved in zip(self.module.buffers(), before, strict=False):
+            buffer.data = saved  # Autograd may still need the tensor that was there.
+
+
+class _Holder(nn.Module):
+    """`functional_call` calls a module, and a task's loss is a function of one."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, function: Any, batch: Any) -> Tensor:
+        return function(self.model, batch)
+
+
+def problem_of(task: TaskRecord, seed: int, dtype: str = "float32", device: str = "cpu") -> Problem:
+    """Return one seed of a task of either kind."""
+    return (Network if task.anatomy else instance)(task, seed, dtype, device)
+
+
+def sets_of(code: Code) -> tuple[Examples, Examples]:
+    """Return the training set and the validation set. All runs of a process share them."""
+    # The key may yet change with the data, and must not make them load again.
+    return source.once(code, _made_sets, dataclasses.replace(code, digest=""))
+
+
+def _made_sets(code: Code) -> tuple[Examples, Examples]:
+    with generators.seeded(0), source.running(code):
+        given = source.load(code).datasets()
+        if not isinstance(given, tuple | list) or len(given) != len(SETS):
+            raise ValueError("it must return two sets, (train, validation)")
+        train, validation = map(_examples, SETS, given)
+    return train, validation
+
+
+def _examples(name: str, data: Any) -> Examples:
+    try:
+        return Examples(data)
+    except ValueError as error:
+        raise ValueError(f"the {name} set {error}") from None
+
+
+def _cast(batch: Any, dtype: torch.dtype, device: str) -> Any:
+    return tree_map_only(
+        Tensor, lambda part: part.to(device, dtype if part.is_floating_point() else None), batch
+    )
+
+
+@contextlib.contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train()
+        for layer, training in modes:
+            layer.training = training
