@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="tune a hyperparameter over a range, or over values as in KEY=A,B,C",
     )
-    add("--against", metavar="SUITE_OR_DIR", default="all", help="the field (default: all)")
+    add("--against", metavar="SUITE_OR_DIR", help="the field (default: all; train for training)")
     add("--field", metavar="A,B", type=names, help="keep only these members of the field")
     add("--tasks", metavar="T,U", type=names, help="the field is run on any that it lacks")
     add("--seeds", metavar="N", type=int, help="the field is run if it has fewer")

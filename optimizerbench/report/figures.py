@@ -26,6 +26,7 @@ _UNDATED: dict[str, dict[str, Any]] = {
     "pdf": {"CreationDate": None},
 }
 _ROWS_IN_A_COLUMN = 50
+_LEAST_LOG_SPAN = 3  # over a smaller ratio, a logarithmic axis has hardly a tick
 Colours = dict[str, str]
 
 
@@ -189,7 +190,7 @@ def _loss_axis(
     """Set the y axis, and return a function that clips losses, such as 0 and inf, to fit it."""
     values = np.concatenate([[], *(part.ravel() for part in losses)])
     values = values[np.isfinite(values)].clip(max=ceiling or None)
-    log = bool(values.any() and values.min() >= 0)
+    log = bool(values.any() and 0 <= values.min() < values.max() / _LEAST_LOG_SPAN)
     scaled = np.log10(values[values > 0]) if log else values
     low, high = (scaled.min(), scaled.max()) if scaled.size else (0.0, 1.0)
     pad = 0.03 * (high - low) or 0.5

@@ -12,7 +12,7 @@ import numpy as np
 
 from optimizerbench.errors import InputError
 from optimizerbench.ranking import Standings
-from optimizerbench.report import Amount, captions, plotdata, tables
+from optimizerbench.report import Amount, captions, medians, plotdata, tables
 from optimizerbench.results import Published, Results, views
 from optimizerbench.results.flags import KINDS
 from optimizerbench.results.store.files import atomic
@@ -130,8 +130,8 @@ def _task(results: Results, task: str) -> dict[str, Any]:
     steps, curves = results.curves(task)
     flags, names = results.flags(task), results.ranked(task)
     spent = results.evaluations_to(task, views.default_target(training))
-    success, finals = tables.success_cells(names, spent), tables.final_losses(results, task)
-    metrics = tables.metrics(results, task) if training else {}
+    success, finals = tables.success_cells(names, spent), medians.final_losses(results, task)
+    metrics = medians.metrics(results, task) if training else {}
     cells = []
     for name, quantiles in zip(names, curves, strict=True):
         setting, wins = tables.best_setting(results.searches(task, name))

@@ -10,7 +10,7 @@ import numpy as np
 from optimizerbench.errors import unknown
 from optimizerbench.ranking import Standings, statistics
 from optimizerbench.records import Setting, as_setting
-from optimizerbench.report import captions, plotdata
+from optimizerbench.report import captions, medians, plotdata
 from optimizerbench.report.table import Amount, Table, Value
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
@@ -80,7 +80,7 @@ def _ranks(results: Results, query: Query) -> Table:
     tasks = {task: (query.standings(results, task), results.flags(task)) for task in results.tasks}
     overall = query.standings(results)
     trained = filter(results.is_training, results.ranked_tasks())
-    losses = {f"{task} loss": final_losses(results, task) for task in trained}
+    losses = {f"{task} loss": medians.final_losses(results, task) for task in trained}
     rows: list[list[Value]] = []
     used: set[str] = set()
     for name in query.shown(in_order(results, overall)):
@@ -114,30 +114,11 @@ def _title(what: str, results: Results, query: Query, standings: Standings) -> s
     return f"{what}{view}, higher is better (seeds: {seeds}, steps: {steps})"
 
 
-def final_losses(results: Results, task: str) -> dict[str, Amount | None]:
-    return _medians(results.ranked(task), results.final_losses(task))
-
-
-def metrics(results: Results, task: str) -> dict[str, Amount | None]:
-    """A run that has diverged has no metric, and is left out."""
-    return _medians(results.ranked(task), results.measure(task, views.Quantity("metrics")))
-
-
-def _medians(names: Sequence[str], values: np.ndarray) -> dict[str, Amount | None]:
-    """Return each one's median over the seeds that have a value, if it is finite."""
-    medians: dict[str, Amount | None] = {}
-    for name, row in zip(names, values.astype(np.float64), strict=True):
-        known = row[~np.isnan(row)]
-        median = float(np.median(known)) if known.size else np.nan
-        medians[name] = Amount(median, "#.4g") if np.isfinite(median) else None
-    return medians
-
-
 def _losses(results: Results, query: Query) -> Table:
     columns, training = {}, results.is_training()
     for task in results.ranked_tasks():
-        columns[task] = final_losses(results, task)
-        if training and any((metric := metrics(results, task)).values()):
+        columns[task] = medians.final_losses(results, task)
+        if training and any((metric := medians.metrics(results, task)).values()):
             columns[f"{task} metric"] = metric
     rows: list[list[Value]] = [
         [name, *(column.get(name) for column in columns.values())]

@@ -1,5 +1,5 @@
 """Place new optimizers in a stored field."""
 
-from optimizerbench.tools.compare.contest import compare
+from optimizerbench.tools.compare.verdicts import compare
 
 __all__ = ["compare"]

@@ -1,12 +1,10 @@
 """Run what a comparison lacks: the newcomers, and the field only where it is not stored."""
 
-import contextlib
 import functools
 import logging
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from optimizerbench import resources
 from optimizerbench.errors import InputError
@@ -21,67 +19,76 @@ from optimizerbench.suite import Suite, read_suite
 from optimizerbench.task import Task
 from optimizerbench.tools.compare.comparison import Comparison
 from optimizerbench.tools.compare.newcomers import member_named, newcomers_of, untuned
-from optimizerbench.tools.compare.stored import contestant_of, open_field, outdated, tasks_of
-from optimizerbench.usercode import source
+from optimizerbench.tools.compare.stored import contestant_of, outdated
 
 _log = logging.getLogger("optimizerbench")
 
 
-def compare(
-    *optimizers: Any,
-    against: str | Path | Results = "all",
-    tasks: Sequence[str] | str | None = None,
-    field: Sequence[str] | str | None = None,
-    seeds: int | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    space: Mapping[str, Any] | None = None,
-    out: str | Path | None = None,
-    jobs: int | None = None,
-    device: str = "auto",
-    engine: str = "auto",
-    timeout: float | None = None,
-) -> Comparison:
-    """Tune optimizers as a stored field was tuned, run them on its seeds, and rank them in it.
+class Entrants(NamedTuple):
+    """Who takes part, as `compare` was told."""
 
-    Each is a class, a function that makes an optimizer, `FILE.py:CLASS`, `MODULE:CLASS` or a known
-    name. `against` is a published suite or a results folder, and `field` keeps some of its members.
-    `fixed` and `space` change the newcomers' hyperparameters. Runs are kept in `out`, by default
-    in the cache.
-    """
-    if not optimizers:
-        raise InputError("give at least one optimizer to compare")
-    stored = open_field(against)
-    field = [field] if isinstance(field, str) else field
-    stored.check_optimizers(field or ())
-    seeds = stored.history_seeds if seeds is None else seeds
-    suite = read_suite(stored.suite, seeds=seeds)
-    named = [None if fixed or space else member_named(o, stored) for o in optimizers]
-    members = list(filter(None, named))
-    rivals = list(dict.fromkeys([*(field or stored.optimizers), *members]))
-    source.forget()
-    with contextlib.redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
-        chosen = tasks_of(stored, [tasks] if isinstance(tasks, str) else tasks)
+    optimizers: Sequence[Any]
+    fixed: Mapping[str, Any]
+    space: Mapping[str, Any]
+    field: Sequence[str] | None
+
+
+class Contest:
+    """What one verdict needs. Making it checks the input, and runs no more than a sample."""
+
+    def __init__(
+        self,
+        stored: Results,
+        tasks: Sequence[Task],
+        entrants: Entrants,
+        seeds: int | None,
+        jobs: int | None,
+        timeout: float | None,
+    ) -> None:
+        optimizers, fixed, space, field = entrants
+        stored.check_optimizers(field or ())
+        self.stored, self._tasks, self._limits = stored, tasks, (jobs, timeout)
+        suite = read_suite(stored.suite, seeds=stored.history_seeds if seeds is None else seeds)
+        named = [None if fixed or space else member_named(o, stored) for o in optimizers]
+        self._suite, self._members = suite, list(filter(None, named))
+        self._rivals = list(dict.fromkeys([*(field or stored.optimizers), *self._members]))
         others = [o for o, name in zip(optimizers, named, strict=True) if name is None]
-        newcomers = newcomers_of(others, stored, fixed or {}, space or {})
-        renewed = outdated(stored, chosen, rivals, jobs, timeout)
-        own = [Cell(suite, task, c.entry, c.space) for task in chosen for c in newcomers]
-        cells = [*own, *_field_cells(stored, suite, chosen, rivals, renewed)]
-    sources = {
-        task.name: dict.fromkeys(rivals if task.name in stored.tasks else (), stored)
-        for task in chosen
-    }
-    if cells:
-        if device == "auto" and stored.manifest.device == "cpu":
+        self._newcomers = newcomers_of(others, stored, fixed, space)
+        renewed = outdated(stored, tasks, self._rivals, jobs, timeout)
+        self.own = [Cell(suite, task, c.entry, c.space) for task in tasks for c in self._newcomers]
+        self._cells = [*self.own, *_field_cells(stored, suite, tasks, self._rivals, renewed)]
+
+    def check_out(self, out: Path | None) -> None:
+        if self._cells and out and out.resolve() == self.stored.folder.resolve():
+            raise InputError(
+                f"{out} holds the field, which a comparison only reads; use another folder"
+            )
+
+    def run(self, out: Path | None, device: str, engine: str) -> Comparison:
+        stored = self.stored
+        sources = {
+            task.name: dict.fromkeys(self._rivals if task.name in stored.tasks else (), stored)
+            for task in self._tasks
+        }
+        if self._cells:
+            computed = self._compute(out, device, engine)
+            for cell in self._cells:
+                sources[cell.task.name][cell.entry.name] = computed
+        left: dict[str, dict[str, Any]] = {name: {} for name in self._members}
+        left |= {c.entry.name: untuned(c) for c in self._newcomers}
+        training = [task.name for task in self._tasks if task.anatomy is not None]
+        return Comparison(self._suite, sources, left, training)
+
+    def _compute(self, out: Path | None, device: str, engine: str) -> Results:
+        if device == "auto" and self.stored.manifest.device == "cpu":
             device = "cpu"  # It rounds as the field did.
-        folder, only = _folder(out, stored, device, engine), out is None
-        experiment = Experiment(cells, folder, device, engine, only=only)
-        if len(cells) > len(own) > 0:  # The field does not run for an optimizer that is broken.
-            _run(Experiment(own, folder, device, engine, only=only), newcomers, jobs, timeout)
-        computed = _run(experiment, newcomers, jobs, timeout)
-        for cell in cells:
-            sources[cell.task.name][cell.entry.name] = computed
-    left = {c.entry.name: untuned(c) for c in newcomers}
-    return Comparison(suite, sources, {name: left.get(name, {}) for name in [*members, *left]})
+        key = digest(str(self.stored.folder.resolve()), device, engine)
+        folder, only = out or resources.cache() / "compare" / key, out is None
+        experiment = Experiment(self._cells, folder, device, engine, only=only)
+        if len(self._cells) > len(self.own) > 0:  # The field does not run for a broken newcomer.
+            alone = Experiment(self.own, folder, device, engine, only=only)
+            _run(alone, self._newcomers, *self._limits)
+        return _run(experiment, self._newcomers, *self._limits)
 
 
 def _field_cells(
@@ -108,16 +115,6 @@ def _field_cells(
                 yield Cell(suite, task, member(name).entry, member(name).space, searches)
 
 
-def _folder(out: str | Path | None, stored: Results, device: str, engine: str) -> Path:
-    if out is None:
-        return resources.cache() / "compare" / digest(str(stored.folder.resolve()), device, engine)
-    if Path(out).expanduser().resolve() == stored.folder.resolve():
-        raise InputError(
-            f"{out} holds the field, which a comparison only reads; use another folder"
-        )
-    return Path(out)
-
-
 def _run(
     experiment: Experiment, newcomers: Sequence[Contestant], jobs: int | None, timeout: float | None
 ) -> Results:
@@ -126,14 +123,11 @@ def _run(
         c.entry.name: [cell for cell in experiment.cells if cell.entry.name == c.entry.name]
         for c in newcomers
     }
-    for cell in experiment.skipped:
-        if cells.get(cell.entry.name) == []:
-            raise InputError(f"{cell.entry.name} can run none of these tasks: it {cell.skipped}")
     results = experiment.run(jobs, timeout)
     for (task, name), reason in experiment.stopped.items():
         if name in cells:
             raise InputError(f"{name} was stopped on {task}: it {reason}")
     for name, own in cells.items():
-        if reason := why_broken(Store(results.folder), own):
+        if own and (reason := why_broken(Store(results.folder), own)):
             raise InputError(f"{name} {reason}")
     return results
