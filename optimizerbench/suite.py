@@ -26,6 +26,7 @@ from optimizerbench.records.keys import split
 
 FIRST_TUNING_SEED = 1_000_000
 _SEEDS_PER_REPEAT = 1000
+_ADAPTIVE = {"budget": 32, "seeds": 1, "repeats": 5}
 _MAX_STEPS = 10_000_000
 _NOT_PROTOCOL = ("description", "tasks", "optimizers", "seeds", "max_dim", "space")
 """Cells must share all of a suite's other keys to be ranked together."""
@@ -55,10 +56,19 @@ class _Table(BaseModel):
 
 
 class Tuning(_Table):
-    method: Literal["grid", "random", "tpe"] = "random"
+    method: Literal["adaptive", "grid", "random", "tpe"] = "random"
     budget: Count = 8
     seeds: Annotated[Count, Field(le=_SEEDS_PER_REPEAT)] = 2
     repeats: Count = 1
+
+    def model_post_init(self, context: Any) -> None:
+        """Fill in the adaptive search's own defaults. They still count as not given."""
+        if self.method == "adaptive":
+            vars(self).update(_ADAPTIVE | self.given)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
 
     def seeds_of(self, repeat: int) -> range:
         """Return a search's seeds. Asking for more of them keeps the ones that were run."""
@@ -102,6 +112,7 @@ class Suite(_Table):
     schedule: Schedule = "constant"
     warmup: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.0
     tie_tolerance: Annotated[float, Field(ge=0, lt=1)] = TIE_TOLERANCE
+    by: Literal["history", "final"] = "history"
     aggregate: Aggregate = "per-seed"
     max_dim: Count | None = None
     tuning: Tuning = Tuning()
@@ -116,6 +127,13 @@ class Suite(_Table):
         if box and box[0] >= box[1]:
             raise ValueError(f"the lower bound must be below the upper one, not {list(box)}")
         return box
+
+    @field_validator("aggregate")
+    @classmethod
+    def _of_histories(cls, aggregate: Aggregate, info: ValidationInfo) -> Aggregate:
+        if aggregate != "per-seed" and info.data.get("by") == "final":
+            raise ValueError(f"{aggregate!r} compares whole histories, so `by` cannot be 'final'")
+        return aggregate
 
     @property
     def base(self) -> Path:
@@ -160,7 +178,7 @@ def read_suite(source: str | Path | Mapping[str, Any] | Suite, **overrides: Any)
     suite = source if isinstance(source, Suite) else _validated(*_keys(source))
     given = {key: value for key, value in overrides.items() if value is not None}
     if isinstance(given.get("tuning"), Mapping):
-        given["tuning"] = dict(suite.tuning) | dict(given["tuning"])
+        given["tuning"] = suite.tuning.given | dict(given["tuning"])
     changed = _validated(dict(suite) | given, suite.base)
     selected: dict[str, Any] = {}
     if "tasks" in given:

@@ -10,7 +10,8 @@ from optimizerbench import field
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.experiment import calls
 from optimizerbench.experiment.workers import Call, Fault, Here, Worker, memory_share
-from optimizerbench.field.space import Space, default_rules, is_value, space_of
+from optimizerbench.field.kinds import adaptive_space
+from optimizerbench.field.space import Rules, Space, default_rules, is_value, space_of
 from optimizerbench.records import Convention, Entry, Run, Setting, as_setting
 from optimizerbench.suite import Listing, Suite
 from optimizerbench.task import get_task
@@ -71,10 +72,16 @@ def _contestant(listing: Listing, suite: Suite, worker: Worker) -> Contestant:
         fixed=as_setting(kept | listing.fixed),
         max_dim=suite.max_dim_for(known.max_dim),
     )
-    contestant = Contestant(entry, space_of(entry, suite.space, listing.space))
+    contestant = Contestant(entry, _space(entry, suite, suite.space, listing.space))
     if listing.fixed or listing.space or suite.space:
-        _check_values(contestant, Contestant(known, space_of(known)), worker)
+        _check_values(contestant, Contestant(known, _space(known, suite)), worker)
     return contestant
+
+
+def _space(entry: Entry, suite: Suite, *changes: Rules) -> Space:
+    if suite.tuning.method == "adaptive":
+        return adaptive_space(entry, suite.steps, *changes)
+    return space_of(entry, *changes)
 
 
 def _isolated(worker: Worker, trial: Callable[[], Convention]) -> Convention | None:

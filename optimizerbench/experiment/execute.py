@@ -78,7 +78,7 @@ class Experiment:
     def outstanding(self, cell: Cell) -> int:
         """Return at most how many runs a cell needs. Which ones, its tuning may yet decide."""
         runs = self._store.runs(cell.key)
-        wanted = next(sweep(cell, runs.histories))
+        wanted = next(sweep(cell, runs))
         return cell.planned(len(cell.searches)) - len(wanted) + len(runs.missing(wanted))
 
     def run(

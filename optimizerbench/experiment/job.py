@@ -58,7 +58,7 @@ class CellJob:
 
     def _sweep(self, choice: Choice | None) -> _Rounds:
         block = 0
-        wanting = sweep(self._cell, self._runs.histories)
+        wanting = sweep(self._cell, self._runs)
         while not self._refuted:
             try:
                 wanted = next(wanting)

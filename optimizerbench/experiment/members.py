@@ -2,14 +2,15 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from optimizerbench import field
 from optimizerbench.errors import InputError
 from optimizerbench.experiment.contestants import Contestant
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.field.catalogue import known
-from optimizerbench.field.space import Axis, Space
+from optimizerbench.field.space import Axis, Kind, Space, Tie
 from optimizerbench.records import Code, Convention, Entry, SameAs, TaskRecord, as_setting, digest
 from optimizerbench.results.store import CellRecord, Described, Manifest
 from optimizerbench.suite import Suite
@@ -19,7 +20,7 @@ from optimizerbench.usercode.source import FILE_PREFIX
 def member(manifest: Manifest, suite: Suite, name: str) -> Contestant | None:
     """Return an optimizer as it was run, if its code is here. What it reads may have changed."""
     described = manifest.optimizers[name]
-    space = Space(tuple(_axis(*axis) for axis in described.details["space"].items()))
+    space = _space(described.details)
     for entry in _entries(name, described):
         objects = {k: v for k, v in entry.fixed if isinstance(v, Code | SameAs)}
         fixed = described.details["fixed"]
@@ -78,7 +79,14 @@ def _entries(name: str, described: Described) -> Iterator[Entry]:
             yield field.get_entry(f"{where}:{attribute}", fixed=fixed, isolate=lambda _: stored)
 
 
-def _axis(name: str, values: list[object]) -> Axis:
+def _space(details: Mapping[str, Any]) -> Space:
+    kinds = details.get("kinds", {})
+    axes = (_axis(name, values, kinds.get(name, "")) for name, values in details["space"].items())
+    ties = (Tie(keyword, *tie) for keyword, tie in details.get("ties", {}).items())
+    return Space(tuple(axes), tuple(ties))
+
+
+def _axis(name: str, values: list[object], kind: Kind) -> Axis:
     keyword, _, entry = name.removesuffix("]").partition("[")
     ((_, frozen),) = as_setting({name: values})
-    return Axis(keyword, frozen, int(entry) if entry else None)
+    return Axis(keyword, frozen, int(entry) if entry else None, kind)

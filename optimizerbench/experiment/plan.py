@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import platform
 import sys
@@ -51,7 +52,7 @@ class Cell:
         if self.offered > MAX_SETTINGS:
             raise InputError(
                 f"a search of {self.entry.name} would try {self.offered:,} settings, and the limit "
-                f"is {MAX_SETTINGS:,}; use a smaller space, or `random` with a smaller budget"
+                f"is {MAX_SETTINGS:,}; use a smaller space, or `adaptive` with a smaller budget"
             )
 
     def run(self, setting: Setting, seed: int) -> Run:
@@ -59,10 +60,20 @@ class Cell:
         protocol = suite.steps, suite.dtype, suite.measure, suite.schedule, suite.warmup
         return Run(self.entry, setting, self.task, seed, *protocol)
 
+    @functools.cached_property
+    def searched(self) -> Space:
+        """Its optimizer's space on this task. On a function, decay is only a pull toward 0."""
+        return self.space if self.task.anatomy else self.space.without_decay()
+
+    @property
+    def by(self) -> str:
+        """What it is ranked by, and so tuned by."""
+        return "validation" if self.task.anatomy else self.suite.by
+
     @property
     def sample(self) -> Run:
         """A run that stands for all of them: the middle of the grid."""
-        return self.run(self.space.middle, 0)
+        return self.run(self.searched.middle, 0)
 
     @property
     def key(self) -> str:
@@ -80,11 +91,11 @@ class Cell:
     @property
     def offered(self) -> int:
         """The number of settings that one search tries."""
-        return settings_offered(self.space, self.suite.tuning.method, self.suite.tuning.budget)
+        return settings_offered(self.searched, self.suite.tuning.method, self.suite.tuning.budget)
 
     def planned(self, known_searches: int = 0) -> int:
         """Return the number of its runs, leaving out the tuning of the known searches."""
-        searches = max(0, self.suite.repeats - known_searches) if self.space.size > 1 else 0
+        searches = max(0, self.suite.repeats - known_searches) if self.searched.size > 1 else 0
         return searches * self.offered * self.suite.tuning.seeds + self.suite.seeds
 
 
@@ -153,11 +164,15 @@ def _task(task: TaskRecord) -> Described:
 
 
 def _optimizer(entry: Entry, space: Space) -> Described:
-    details = {
+    details: dict[str, Any] = {
         "fixed": {key: _shown(value) for key, value in entry.fixed},
         "space": {axis.name: axis.values for axis in space.axes},
         "protocol": dataclasses.asdict(entry.convention),
     }
+    if kinds := {axis.name: axis.kind for axis in space.axes if axis.kind}:
+        details["kinds"] = kinds
+    if space.ties:
+        details["ties"] = {tie.keyword: [tie.same_as, tie.times] for tie in space.ties}
     return _described(digest(entry, space), entry.code, details)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import warnings
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -13,9 +14,12 @@ Point = tuple[int, ...]
 Proposals = Generator[list[Point], list[float], None]
 """Yields rounds of points to try, and is sent their mean log losses."""
 
+TPE_OPTIONS: dict[str, Any] = {"multivariate": True, "constant_liar": True}
+"""The defaults of Optuna 5. Those of Optuna 4 differ, and would give other searches."""
+
 
 def settings_offered(space: Space, method: str, budget: int) -> int:
-    return space.size if method == "grid" else min(budget, space.size)
+    return int(space.size if method == "grid" else min(budget, space.size))
 
 
 def propose(space: Space, method: str, budget: int, repeat: int) -> Proposals:
@@ -43,7 +47,9 @@ def _tpe(space: Space, budget: int, repeat: int) -> Proposals:
     draws = _draws(space, budget, repeat)
     tried = list(draws[: min(10, (budget + 1) // 2)])
     with _optuna() as optuna:
-        sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=_seed(space, repeat))
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=0, seed=_seed(space, repeat), **TPE_OPTIONS
+        )
         study = optuna.create_study(sampler=sampler)
     scores = dict(zip(tried, (yield tried), strict=True))
     news = tried
@@ -86,6 +92,9 @@ def _optuna() -> Iterator[Any]:
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        yield optuna
+        with warnings.catch_warnings(
+            category=optuna.exceptions.ExperimentalWarning, action="ignore"
+        ):
+            yield optuna
     finally:
         optuna.logging.set_verbosity(level)

@@ -1,11 +1,12 @@
-"""From rules in the form of configs/space.toml to one optimizer's grid."""
+"""From rules in the form of configs/space.toml to one optimizer's search space."""
 
+import contextlib
 import functools
 import math
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import Entry, Setting, as_setting
 
 Rules = Mapping[str, Any]
-_UNTUNED = {"tune": False}
+Kind = Literal["", "step size", "rate", "momentum", "share", "scale", "weight decay"]
+UNTUNED = {"tune": False}
 _MAX_COUNT = 10_000
-_FORMS = ("geomspace", "linspace", "like", "tune", "decay", "roots")
+_FORMS = ("geomspace", "linspace", "like", "same_as", "tune", "kind", "decay", "roots")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Axis:
     keyword: str
     values: tuple[Any, ...]
     entry: int | None = None
+    kind: Kind = ""
+    """With a kind, the adaptive search chooses the values, and `values` holds only a usual one."""
 
     @property
     def name(self) -> str:
@@ -33,29 +37,61 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Tie:
+    """A keyword that is a multiple of a tuned one."""
+
+    keyword: str
+    same_as: str
+    times: float = 1
+
+    def value(self, other: Any) -> Any:
+        return other if self.times == 1 else _rounded(self.times * other)
+
+
+@dataclass(frozen=True)
 class Space:
     """Every combination of its axes. A point of it is an index into each."""
 
     axes: tuple[Axis, ...]
+    ties: tuple[Tie, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis.values) for axis in self.axes)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> float:
+        return math.inf if any(axis.kind for axis in self.axes) else math.prod(self.shape)
+
+    @property
+    def keywords(self) -> set[str]:
+        return {axis.keyword for axis in self.axes} | {tie.keyword for tie in self.ties}
 
     @property
     def middle(self) -> Setting:
         return self.setting([size // 2 for size in self.shape])
 
     def setting(self, point: Sequence[int]) -> Setting:
+        return self.setting_of([a.values[i] for a, i in zip(self.axes, point, strict=True)])
+
+    def setting_of(self, values: Sequence[Any]) -> Setting:
+        """Return the setting with these values on its axes."""
         keywords: dict[str, Any] = {}
-        for axis, index in zip(self.axes, point, strict=True):
-            value, so_far = axis.values[index], keywords.get(axis.keyword, ())
+        for axis, value in zip(self.axes, values, strict=True):
+            so_far = keywords.get(axis.keyword, ())
             keywords[axis.keyword] = value if axis.entry is None else (*so_far, value)
-        return tuple(keywords.items())
+        return as_setting(keywords | {t.keyword: t.value(keywords[t.same_as]) for t in self.ties})
+
+    def without_decay(self) -> "Space":
+        """Hold weight decay at 0. Where that is its default, settings need not name it."""
+        axes = [
+            Axis(axis.keyword, (0.0,)) if axis.kind == "weight decay" else axis
+            for axis in self.axes
+            if axis.kind != "weight decay"
+            or any(axis.values)
+            or any(tie.same_as == axis.keyword for tie in self.ties)
+        ]
+        return Space(tuple(axes), self.ties)
 
 
 @functools.cache
@@ -68,16 +104,60 @@ def space_of(entry: Entry, for_all: Rules | None = None, own: Rules | None = Non
 
     The more particular rule wins: `own`, then `entry.space`, `for_all` and the default.
     """
-    layers = [own or {}, entry.space, for_all or {}, default_rules()]
-    named = {*entry.defaults, *entry.space, *layers[0]}
+    return space_from(entry, [own or {}, entry.space, for_all or {}, default_rules()], listed_axes)
+
+
+def space_from(
+    entry: Entry, layers: Sequence[Rules], axes_of: Callable[[str, Any, Any], list[Axis]]
+) -> Space:
+    """Give each keyword its first rule. Only the first two layers may name further keywords."""
+    named = {*entry.defaults, *layers[0], *layers[1]}
     axes: list[Axis] = []
+    tied: dict[str, Rules] = {}
     for keyword in sorted(named - dict(entry.fixed).keys()):
-        rule = next((layer[keyword] for layer in layers if keyword in layer), _UNTUNED)
-        try:
-            axes += _axes(keyword, _followed(rule, layers), entry.defaults.get(keyword))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"the search space of {entry.name}, {keyword}: {error}") from error
-    return Space(tuple(axes))
+        rule = next((layer[keyword] for layer in layers if keyword in layer), UNTUNED)
+        with _blaming(entry, keyword):
+            rule = _followed(rule, layers)
+            if isinstance(rule, Mapping) and "same_as" in rule:
+                tied[keyword] = rule
+            else:
+                axes += axes_of(keyword, rule, entry.defaults.get(keyword))
+    ties, constants = [], {**entry.defaults, **dict(entry.fixed)}
+    tuned = Space(tuple(axes)).middle
+    for keyword, rule in tied.items():
+        with _blaming(entry, keyword):
+            tie = _tie(keyword, rule, constants | dict(tuned), tied)
+            if tie.same_as in dict(tuned):
+                ties.append(tie)
+            else:
+                axes.append(Axis(keyword, (tie.value(constants[tie.same_as]),)))
+    return Space(tuple(axes), tuple(ties))
+
+
+@contextlib.contextmanager
+def _blaming(entry: Entry, keyword: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the search space of {entry.name}, {keyword}: {error}") from error
+
+
+def _tie(keyword: str, rule: Rules, values: Mapping[str, Any], tied: Container[str]) -> Tie:
+    for key in set(rule) - {"same_as", "times"}:
+        raise unknown("key of a tie", key, ["same_as", "times"])
+    tie = Tie(keyword, **rule)
+    if tie.same_as not in values:
+        raise unknown("keyword", tie.same_as, values)
+    other = values[tie.same_as]
+    if tie.same_as in tied or not is_value(other):
+        raise ValueError(f"it cannot follow {tie.same_as}, which is itself tied or no plain value")
+    if tie.times != 1 and not (is_number(tie.times) and is_number(other)):
+        raise ValueError(f"it cannot be {tie.times!r} times {other!r}")
+    return tie
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def is_value(value: Any) -> bool:
@@ -92,7 +172,7 @@ def _followed(rule: Any, layers: Sequence[Rules]) -> Any:
     seen = []
     while isinstance(rule, Mapping) and set(rule) == {"like"}:
         other = rule["like"]
-        found = [layer[other] for layer in layers if layer.get(other, _UNTUNED) != _UNTUNED]
+        found = [layer[other] for layer in layers if layer.get(other, UNTUNED) != UNTUNED]
         if not found:
             raise unknown("keyword", other, [keyword for layer in layers for keyword in layer])
         if other in seen:
@@ -102,10 +182,12 @@ def _followed(rule: Any, layers: Sequence[Rules]) -> Any:
     return rule
 
 
-def _axes(keyword: str, rule: Any, default: Any) -> list[Axis]:
+def listed_axes(keyword: str, rule: Any, default: Any) -> list[Axis]:
     several = isinstance(default, tuple | list)
-    if rule == _UNTUNED:
+    if rule == UNTUNED:
         return []
+    if isinstance(rule, Mapping) and "kind" in rule:
+        raise ValueError("only the adaptive search takes a `kind`; give values, or a range")
     if isinstance(rule, Mapping) and set(rule) == {"decay", "roots"}:
         if several:
             return [Axis(keyword, _decays(rule, part), i) for i, part in enumerate(default)]

@@ -39,8 +39,11 @@ def final_ranking(average_rank: Mapping[str, float]) -> dict[str, int]:
 def mean_log_loss(histories: np.ndarray) -> np.ndarray:
     """Return [...] from [..., seeds, steps].
 
-    Losses are clipped to the dtype's positive range, so that a run that reaches 0 or diverges
-    still has a finite score, and diverging later is better.
+    Magnitudes are clipped to the dtype's positive range, so that a run that reaches 0 or diverges
+    still has a finite score, and diverging later is better. Below 0 the logarithm is mirrored, so
+    that a lower loss always has a lower score.
     """
     limits = np.finfo(histories.dtype)
-    return np.log(histories.clip(limits.tiny, limits.max)).mean((-2, -1), dtype=np.float64)
+    logs = np.log(abs(histories).clip(limits.tiny, limits.max))
+    logs = np.where(histories < 0, 2 * np.log(limits.tiny) - logs, logs)
+    return logs.mean((-2, -1), dtype=np.float64)

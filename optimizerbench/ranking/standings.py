@@ -17,7 +17,13 @@ class Standings:
     is the number of searches.
     """
 
-    def __init__(self, names: Sequence[str], won: Sequence[np.ndarray], repeats: int = 1) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        won: Sequence[np.ndarray],
+        repeats: int = 1,
+        correction: statistics.Correction = "Holm",
+    ) -> None:
         per_task = np.stack([ranks(task) for task in won]) if names else np.zeros((1, 1, 0))
         # One mean over all tasks and seeds sums halves exactly, so equal ranks stay equal.
         means = dict(zip(names, per_task.mean((0, 1)).tolist(), strict=True))
@@ -28,6 +34,7 @@ class Standings:
         # Tasks share their seeds and their searches' draws, so they are not separate samples.
         self.per_seed = per_task.mean(0)[:, self._order]
         self.repeats = min(repeats, len(self.per_seed))
+        self.correction = correction
         self._won = won
 
     @functools.cached_property
@@ -51,8 +58,17 @@ class Standings:
 
     @functools.cached_property
     def p_values(self) -> np.ndarray:
-        """[n, n], after Holm's correction."""
-        return statistics.p_values(self.per_seed, self.repeats) if self.names else np.ones((0, 0))
+        """[n, n], after the correction for testing every pair."""
+        if not self.names:
+            return np.ones((0, 0))
+        return statistics.p_values(self.per_seed, self.repeats, self.correction)
+
+    @functools.cached_property
+    def uncorrected(self) -> np.ndarray:
+        """[n, n]: the p values for a pair that was chosen beforehand."""
+        if not self.names:
+            return np.ones((0, 0))
+        return statistics.paired_tests(self.per_seed, self.repeats)
 
     def level_with(self, name: str) -> list[str]:
         """Return the optimizers that cannot be told apart from this one, which is among them."""

@@ -4,9 +4,11 @@ Seeds that share a search share its luck, so with several searches the sample is
 """
 
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
+Correction = Literal["Holm", "Benjamini-Hochberg"]
 LEVEL = 0.05
 _SWAP = 2.0  # what a difference of ranks changes by when two neighbours trade places on a seed
 
@@ -21,12 +23,24 @@ def margins(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
     return stdtrit(len(sample) - 1, 1 - LEVEL / 2) * _standard_error(sample)
 
 
-def p_values(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
-    """Return [n, n]: two-sided paired t tests, with Holm's correction over all the pairs.
+def p_values(ranks: np.ndarray, repeats: int = 1, correction: Correction = "Holm") -> np.ndarray:
+    """Return [n, n]: `paired_tests`, with a correction over all the pairs.
+
+    No p value is below that of the test that the field differs at all.
+    """
+    sample, p = _sample(ranks, repeats), paired_tests(ranks, repeats)
+    if len(sample) > 1:
+        a, b = np.triu_indices(len(p), 1)
+        adjust = holm if correction == "Holm" else benjamini_hochberg
+        p[a, b] = p[b, a] = adjust(p[a, b]).clip(friedman(sample))
+    return p
+
+
+def paired_tests(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
+    """Return [n, n]: the p values of two-sided paired t tests, with no correction.
 
     Ranks are discrete and bounded, so t alone finds too much. A gap loses half of what one swap on
-    one seed is worth, its standard error is at least the whole of that, and no p value is below
-    that of the test that the field differs at all.
+    one seed is worth, and its standard error is at least the whole of that.
     """
     from scipy.special import stdtr
 
@@ -37,7 +51,7 @@ def p_values(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
         errors = [_standard_error(sample[:, [i]] - sample[:, i + 1 :]) for i in range(n)]
         means, swap = sample.mean(0), _SWAP / len(ranks)
         t = (abs(means[a] - means[b]) - swap / 2).clip(0) / np.concatenate(errors).clip(swap)
-        p[a, b] = p[b, a] = holm(2 * stdtr(len(sample) - 1, -t)).clip(friedman(sample))
+        p[a, b] = p[b, a] = 2 * stdtr(len(sample) - 1, -t)
     return p
 
 
@@ -55,6 +69,14 @@ def holm(p: np.ndarray) -> np.ndarray:
     order = np.argsort(p)
     adjusted = np.empty_like(p)
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def benjamini_hochberg(p: np.ndarray) -> np.ndarray:
+    """Adjust p values so that the expected share of false ones among the findings is the level."""
+    order = np.argsort(-p)
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
     return adjusted
 
 

@@ -33,7 +33,7 @@ def survey(names: Sequence[str]) -> Iterator[list[Value]]:
             "yes" if entry.name in fields["article"] else "",
             entry.code.version or "optimizerbench",
             None if entry.skip else "eager" if eager else "compiled",
-            space.size,
+            int(space.size),
             ", ".join(map(_span, space.axes)),
             _remarks(entry, skipped, twins[entry.name], eager),
         ]
