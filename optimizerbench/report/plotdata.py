@@ -15,7 +15,7 @@ COLOURS = (
 )
 _LEADERS = 3
 _DECADES_ABOVE_START = 2
-_TRAINING_ABOVE_START = 1.2
+_TRAINING_ABOVE_START = 2  # times: the losses of training span far less than those of functions
 
 
 def baselines(training: bool) -> tuple[str, ...]:
