@@ -14,6 +14,7 @@ import psutil
 import pytest
 from distributed import Client
 from sweeps import CAP_SECONDS, LOGGED, everything, gone, lines, python, until
+from test_training import NET
 
 import optimizerbench as ob
 from optimizerbench.experiment.execute import Experiment
@@ -158,3 +159,14 @@ def test_without_dask_the_error_names_the_extra(tmp_path, monkeypatch):
     suite = SUITE | {"tasks": ["sphere-4"], "optimizers": ["sgd"]}
     with pytest.raises(ob.InputError, match=r"optimizerbench\[cluster\]"):
         ob.run(suite, tmp_path, cluster="tcp://127.0.0.1:0")
+
+
+def test_a_training_task_gives_the_same_runs_on_a_cluster(tmp_path, cluster):
+    address, _, worker = cluster
+    worker()
+    (tmp_path / "net.py").write_text(NET)
+    suite = SUITE | {"tasks": str(tmp_path / "net.py"), "optimizers": "adamw", "schedule": "linear"}
+    spread = ob.run(suite, tmp_path / "spread", cluster=address)
+    local = ob.run(suite, tmp_path / "local", jobs=0, device="cpu")
+    assert everything(spread) == everything(local)
+    np.testing.assert_array_equal(*(each.validation("net", "adamw") for each in (spread, local)))

@@ -44,6 +44,12 @@ def test_the_wheel_runs_outside_the_checkout(wheel, tmp_path):
     assert module.is_relative_to(target.resolve())
     assert tasks.is_relative_to(target.resolve())
 
+    # These import the files beside them, and published results are found by these keys.
+    names = ["words-large", "autoencoder"]
+    code = f"import optimizerbench as ob; print(*(ob.get_task(n).code.digest for n in {names}))"
+    keys = [ob.get_task(name).code.digest for name in names]
+    assert printed(sys.executable, "-c", code).split() == keys
+
     program = target / "bin" / "optimizerbench"
     paper = ob.table_of(ob.load(ROOT / "results" / "published" / "paper"))
     assert printed(program, "rank", "paper") == f"{paper.render(styled=False)}\n"

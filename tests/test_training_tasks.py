@@ -201,3 +201,17 @@ for seeds, steps in ((1, 20), (10, 20), (1, 1000)):
     first, *later = map(int, printed.split())
     assert 1e9 < first < 1.8e9
     assert max(later) < first + 30e6
+
+
+@pytest.mark.parametrize("rows", [slice(0, 60), slice(60, 81)], ids=["train", "validation"])
+def test_an_edit_to_either_set_is_a_new_task(tmp_path, rows):
+    text = NET.replace("torch.randn(81, 5, generator=torch.Generator().manual_seed(1))", "read()")
+    (tmp_path / "net.py").write_text(f"{text}read = lambda: torch.load(r'{tmp_path}/x.pt')\n")
+    suite = {"tasks": str(tmp_path / "net.py"), "optimizers": "sgd", "seeds": 1, "steps": 4}
+    x, found = torch.randn(81, 5, generator=torch.Generator().manual_seed(0)), []
+    for _ in range(2):
+        torch.save(x, tmp_path / "x.pt")
+        results = ob.run(suite, tmp_path / "out", jobs=0, space={"lr": 0.1})
+        found.append(results.validation("net", "sgd")[0, -1])
+        x[rows] *= 2
+    assert found[0] != found[1]

@@ -10,7 +10,7 @@ from optimizerbench.records import Code, Entry, Role, Run, SameAs
 from optimizerbench.task import Network, Problem
 from optimizerbench.usercode import source
 
-_DECAYED = ("hidden", "head")
+DECAYED = ("hidden", "head")
 _HEAD_COUNTS = ("num_heads", "n_heads", "n_head", "nhead")
 
 
@@ -71,10 +71,10 @@ def _on_network(entry: Entry, keywords: dict[str, Any], network: Network) -> Any
     optimizer = _called(entry, network.module, _groups(own, by_role), keywords)
     if entry.convention.takes == "module" and decay:  # It has made groups of its own.
         for group in getattr(optimizer, "param_groups", ()):
-            if not any(roles.get(p) in _DECAYED for p in group["params"]):
+            if not any(roles.get(p) in DECAYED for p in group["params"]):
                 group["weight_decay"] = 0.0
     if rest := {p: role for p, role in roles.items() if p not in own}:
-        decays = {role: {"weight_decay": (decay or 0.0) * (role in _DECAYED)} for role in by_role}
+        decays = {role: {"weight_decay": (decay or 0.0) * (role in DECAYED)} for role in by_role}
         lr = keywords.get("lr", entry.defaults["lr"])
         return Together(optimizer, torch.optim.AdamW(_groups(rest, decays), lr))
     return optimizer
@@ -92,7 +92,7 @@ def _group_settings(entry: Entry, keywords: dict[str, Any], decay: Any) -> dict[
         if flag:
             settings[role][flag] = role == "hidden"
         if decay and recipe.spares_decay:
-            settings[role]["weight_decay"] = decay if role in _DECAYED else 0.0
+            settings[role]["weight_decay"] = decay if role in DECAYED else 0.0
     return settings
 
 

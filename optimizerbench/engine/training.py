@@ -1,6 +1,7 @@
 """A run on a network: the loop, with the validation loss measured along the way."""
 
 import contextlib
+import dataclasses
 import math
 
 import numpy as np
@@ -8,17 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from optimizerbench.engine import methods
+from optimizerbench.engine import construction, methods
 from optimizerbench.engine.loop import Loop, raise_if_machines_fault
 from optimizerbench.records import EngineName, Result, Run, validation_steps
 from optimizerbench.task import Network
 
+_TRIAL_STEPS = 8
 _WHOLE_UPDATES = ("step", "fused-backward", "ask-tell")
 """Calls that the end of the budget cannot leave halfway, with the parameters at a trial point."""
 
 
 def train(run: Run, network: Network, engine: EngineName, device: str, why: str = "") -> Result:
-    training = _Training(run, network)
+    training = _Training(_as_it_can_be_given(run, device), network)
     # The fused attention kernels have no second derivative.
     twice = run.entry.convention.gradient == "create-graph"
     with sdpa_kernel(SDPBackend.MATH) if twice else contextlib.nullcontext():
@@ -27,6 +29,31 @@ def train(run: Run, network: Network, engine: EngineName, device: str, why: str 
     with np.errstate(over="ignore"):
         validation[: len(training.validation)] = training.validation
     return training.result(engine, device, why, validation=validation, metric=training.metric)
+
+
+def _as_it_can_be_given(run: Run, device: str) -> Run:
+    """Spare nothing from the weight decay of an optimizer that cannot take two parameter groups.
+
+    One that reads only its first group would leave the others untrained, without a word.
+    """
+    entry = run.entry
+    given = {**entry.defaults, **dict(entry.fixed), **dict(run.setting)}
+    if entry.code.shipped or not given.get("weight_decay"):
+        return run
+    network = Network(run.task, run.seed, run.dtype, device)
+    trial = Loop(
+        dataclasses.replace(run, steps=_TRIAL_STEPS, schedule="constant", warmup=0), network
+    )
+    trial.drive()
+    assert run.task.anatomy
+    tensors = zip(
+        run.task.anatomy.roles, network.parameters(), network.split(network.start), strict=True
+    )
+    unmoved = [p.equal(start) for role, p, start in tensors if role not in construction.DECAYED]
+    if not trial.message and not all(unmoved):
+        return run
+    recipe = dataclasses.replace(entry.recipe, spares_decay=False)
+    return dataclasses.replace(run, entry=dataclasses.replace(entry, recipe=recipe))
 
 
 class _Training(Loop):
