@@ -119,7 +119,7 @@ class _Follower(Loop):
             slot: values[lane] for slot, values in self._step(slots, self._numbers()).items()
         }
         dtype = self.problem.start.dtype
-        excess = rounding.excess(real, compiled, before, dtype)
+        excess = rounding.excess(real, compiled, before, self.problem.start)
         if excess and whole and not methods.flat(self.method.params).isfinite().all():
             # The run is over if both sides say so, and NaN has no defined value as an integer.
             excess = {slot: each for slot, each in excess.items() if not states.is_state(slot)}

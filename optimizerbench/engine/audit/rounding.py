@@ -18,7 +18,8 @@ Values = Mapping[Slot, Tensor]
 
 _OF_VALUE = {torch.float32: 1e-6, torch.float64: 1e-13}
 _OF_SUM = {torch.float32: 2e-4, torch.float64: 1e-10}
-"""For a single number. ATen's own norm of 100,000 similar values is off by nearly this."""
+"""For a single number, which is often a long sum."""
+_MOST_DRIFT = 3e-3
 _OF_CHANGE = {torch.float32: 3e-4, torch.float64: 1e-5}
 """Some optimizers compute in float32 whatever the parameters' dtype."""
 _OF_OTHERS = 0.1
@@ -27,9 +28,7 @@ _COARSE_NUDGE = 1e-3
 _COARSE = 0.01
 
 
-def excess(
-    real: Values, compiled: Values, before: Values, dtype: torch.dtype
-) -> dict[Slot, Tensor]:
+def excess(real: Values, compiled: Values, before: Values, start: Tensor) -> dict[Slot, Tensor]:
     """Return the slots that differ by more than plain rounding, and by how much more."""
     found = {}
     for slot, value in real.items():
@@ -37,16 +36,20 @@ def excess(
         value = value.to(other)
         if torch.equal(value, other):
             continue
-        precision = _precision(value, dtype)
+        precision = _precision(value, start.dtype)
+        # ATen's own norm adds in one pass, so over similar values it drifts with their number.
+        drift = min(len(start) * torch.finfo(precision).eps / 16, _MOST_DRIFT)
+        of_value = _OF_VALUE[precision] if value.numel() > 1 else max(_OF_SUM[precision], drift)
+        of_change = max(_OF_CHANGE[precision], drift)
         whole = not value.is_floating_point()
         value, other = (each.double() if whole else each.to(precision) for each in (value, other))
         size = value.abs()
-        allowed = size * (_OF_VALUE if value.numel() > 1 else _OF_SUM)[precision]
+        allowed = size * of_value
         if slot in before:
             size = (value - before[slot].to(value)).abs_()
         # A small change may be the difference of large ones, so it is judged beside the others.
-        floor = _OF_CHANGE[precision] * _OF_OTHERS * float(size.nan_to_num(0, 0).mean())
-        allowed.add_(size, alpha=_OF_CHANGE[precision]).add_(floor + torch.finfo(precision).tiny)
+        floor = of_change * _OF_OTHERS * float(size.nan_to_num(0, 0).mean())
+        allowed.add_(size, alpha=of_change).add_(floor + torch.finfo(precision).tiny)
         beyond = (value - other).abs_() - (0 if whole else allowed)
         if not beyond.max() <= 0:
             beyond = torch.where(value.isfinite() & other.isfinite(), beyond, _gap(value, other))
