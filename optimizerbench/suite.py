@@ -56,7 +56,7 @@ class _Table(BaseModel):
 
 
 class Tuning(_Table):
-    method: Literal["adaptive", "grid", "random", "tpe"] = "random"
+    method: Literal["adaptive", "grid", "random", "tpe"] = "adaptive"
     budget: Count = 8
     seeds: Annotated[Count, Field(le=_SEEDS_PER_REPEAT)] = 2
     repeats: Count = 1

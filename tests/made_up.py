@@ -32,7 +32,7 @@ def write(folder, tasks, repeats=1, best=None, errors=(), validation=(), metrics
     seeds, steps = np.shape(next(iter(next(iter(tasks.values())).values())))
     keys = {"tasks": list(tasks), "optimizers": names, "seeds": seeds, "steps": steps}
     manifest = Manifest(
-        suite=keys | {"tuning": {"repeats": repeats}} | suite,
+        suite=keys | {"tuning": {"method": "random", "repeats": repeats}} | suite,
         protocol="0",
         device="cpu",
         versions={"torch": "2.13.0"},

@@ -95,6 +95,14 @@ def test_a_winner_keeps_its_distance_from_divergence():
         assert 0.6 < winner["lr"] < 1 / 1.2
 
 
+def test_a_lucky_setting_among_diverging_ones_does_not_win():
+    def loss(lr):
+        return math.inf if lr > 2 or (lr > 1 and math.sin(1e4 * lr) > 0) else -lr
+
+    winners = [searched(space("fromage"), loss, 64, repeat)[0]["lr"] for repeat in range(20)]
+    assert 0.6 < np.median(winners) < 1.2
+
+
 def test_the_defaults_are_tried_and_then_improved_on():
     def loss(lr, betas, weight_decay):
         rates = math.log10((1 - betas[0]) / 0.5) ** 2 + math.log10((1 - betas[1]) / 0.05) ** 2

@@ -27,7 +27,7 @@ SUITE = {
     "optimizers": ["mine.py:Logged", "adam"],
     "seeds": 4,
     "steps": 6,
-    "tuning": {"budget": 4, "seeds": 1},
+    "tuning": {"budget": 4, "seeds": 1, "repeats": 1},
 }
 LOOPBACK = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
 

@@ -87,7 +87,7 @@ def command(stored, *arguments):
     return main(["compare", *arguments, f"--against={stored}", "--jobs=0", "--device=cpu"])
 
 
-@pytest.mark.parametrize("method", ["grid", "random"])
+@pytest.mark.parametrize("method", ["adaptive", "grid", "random"])
 def test_an_empty_subclass_of_adam_ties_with_adam(tmp_path, method):
     tuning = SUITE["tuning"] | {"method": method}
     field = ob.run(SUITE, "field", optimizers=["sgd", "adam"], tuning=tuning, **HERE)

@@ -46,7 +46,8 @@ def computed(monkeypatch):
 def test_sgd_on_sphere_worked_by_hand(tmp_path):
     # A step multiplies the loss by (1 - 2 lr)², here 0.64, 0.04 and 9.
     space = {"lr": [0.1, 0.4, 2]}
-    results = run(tmp_path, tasks=["sphere-6"], optimizers=["sgd"], space=space, dtype="float64")
+    keys = {"space": space, "dtype": "float64", "tuning": {"method": "random"}}
+    results = run(tmp_path, tasks=["sphere-6"], optimizers=["sgd"], **keys)
     assert [trial.rank for trial in results.cell("sphere-6", "sgd").searches[1].trials] == [1, 2, 0]
     assert results.winners("sphere-6", "sgd") == [(("lr", 0.4),)] * 2
     losses = results.histories("sphere-6", "sgd")
@@ -62,7 +63,7 @@ def test_each_seed_uses_its_repeats_winner_and_no_seed_does_both(tmp_path, compu
     assert sorted(r.seed for r in computed[:6]) == [1_000_000] * 3 + [1_001_000] * 3
 
 
-@pytest.mark.parametrize("method", ["random", "tpe"])
+@pytest.mark.parametrize("method", ["adaptive", "random", "tpe"])
 def test_only_what_is_new_is_computed(tmp_path, computed, method):
     tuning = {"method": method}
     before = everything(run(tmp_path, tuning=tuning))
@@ -211,13 +212,13 @@ def test_the_commands(tmp_path, capsys):
         assert captured.err == ""
         return captured.out
 
-    assert printed(*command, "--dry-run").split()[-5:] == ["2", "32", "4", "36", "180"]
+    assert printed(*command, "--dry-run").split()[-5:] == ["2", "128", "4", "132", "660"]
     assert not out.exists()
     assert printed(*command, "--engine=eager", "--jobs=0") == printed("rank", str(out))
     assert printed(*command, "--dry-run").split()[-2:] == ["0", "0"]
     text = printed("rank", str(out), "--format=json")
     assert text == (out / "ranking.json").read_text()
-    assert json.loads(text)["tasks"]["sphere-4"]["settings_tried"] == {"Mine": 8, "adam": 8}
+    assert json.loads(text)["tasks"]["sphere-4"]["settings_tried"] == {"Mine": 32, "adam": 32}
     assert "paper" in printed("list", "suites")
     assert "ackley-DIM" in printed("list", "tasks")
     assert "144" in printed("list", "optimizers", "adam")

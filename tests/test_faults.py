@@ -33,7 +33,7 @@ SUITE = {
     "optimizers": ["sgd", "adam"],
     "seeds": 3,
     "steps": 6,
-    "tuning": {"budget": 2, "seeds": 1},
+    "tuning": {"method": "random", "budget": 2, "seeds": 1},
 }
 BAD = """import os, sys, time, torch
 print("imported")

@@ -12,6 +12,8 @@ from optimizerbench.suite import read_suite
 from optimizerbench.tools.compare.stored import contestant_of, tasks_of
 
 SUITES = ["paper", "grid", "all", "transfer"]
+FROM_THE_GRID = {"all": 3, "transfer": 1}
+"""Published before the built-in suite took the adaptive search, with this many tuning seeds."""
 DRAWING = {
     *("es", "es-adam", "es-esgd", "esgd", "esgd-antithetic", "esgd-loss-scaled", "evo-adam"),
     *("adahessian", "sophiah", "bsam", "magma"),
@@ -29,6 +31,13 @@ def rerun(results, task, name, seed, engine_name, steps):
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_published_suite_is_the_built_in_one_in_full(suite):
     results, wanted = ob.load(RESULTS / "published" / suite), read_suite(suite)
+    if suite in FROM_THE_GRID:
+        assert (results.suite.protocol_changes(wanted), wanted.tuning.method) == (
+            ["tuning"],
+            "adaptive",
+        )
+        grid = {"method": "grid", "budget": 8, "seeds": FROM_THE_GRID[suite], "repeats": 1}
+        wanted = read_suite(suite, tuning=grid)
     assert (results.suite.protocol, results.suite.seeds) == (wanted.protocol, wanted.seeds)
     assert results.tasks == [ob.get_task(task).name for task in wanted.tasks]
     for task in results.tasks:

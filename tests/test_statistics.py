@@ -80,6 +80,26 @@ def test_holm_by_hand():
     assert adjusted == pytest.approx([0.12, 0.05, 0.12, 0.03, 1, 1])
 
 
+def test_benjamini_hochberg_equals_scipy():
+    p = np.random.default_rng(0).random(40) ** 3
+    assert statistics.benjamini_hochberg(p) == pytest.approx(stats.false_discovery_control(p))
+
+
+def test_five_searches_part_clear_gaps_in_a_large_field_and_seldom_equals():
+    """A gap is five times the deviation between searches."""
+    rng, correction = np.random.default_rng(0), "Benjamini-Hochberg"
+    skill = np.repeat(rng.normal(0, 10, 75), 2)
+    trials = [simulated(rng, skill, 10, 5) for _ in range(20)]
+    apart = np.array([statistics.p_values(trial, 5, correction) < 0.05 for trial in trials])
+    clear, equal = abs(skill[:, None] - skill) >= 5, np.triu(skill[:, None] == skill, 1)
+    by_holm = (statistics.p_values(trials[0], 5) < 0.05)[clear].mean()
+    print(f"clear {apart[:, clear].mean():.4f} ({by_holm:.3f}), equal {apart[:, equal].mean():.3f}")
+    assert apart[:, clear].mean() > 0.99 > 0.6 > by_holm
+    assert apart[:, equal].mean() <= 1 / 16  # the chance that one of two equals wins all five
+    equals = (simulated(rng, np.zeros(10), 10, 5) for _ in range(1000))
+    assert np.mean([(statistics.p_values(t, 5, correction) < 0.05).any() for t in equals]) <= 0.05
+
+
 def test_groups_are_the_longest_runs_without_a_difference():
     rng = np.random.default_rng(0)
     for _ in range(100):

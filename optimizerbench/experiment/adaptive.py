@@ -24,6 +24,7 @@ _CLOSE_ROUNDS = 3
 _NARROW = 0.5  # decades between the best step size and its neighbours, before others move
 _MARGIN = math.log10(1.25)  # that a winner keeps from a step size that diverges
 _NEAR = 1.0  # decades within which a divergence calls for a test of that margin
+_ALIKE = 0.2  # decades on the other axes, within which a divergence speaks for the best setting too
 
 
 class Outcome(NamedTuple):
@@ -107,8 +108,8 @@ class _Search:
 
     def _at(self, position: Position, step: float) -> Position:
         assert self._step is not None
-        low, high = scales.limits(self._space.axes[self._step])
-        return (*position[: self._step], min(max(step, low), high), *position[self._step + 1 :])
+        step = scales.inside(self._space.axes[self._step], step)
+        return (*position[: self._step], step, *position[self._step + 1 :])
 
     def _widely(self, count: int) -> Iterator[Position]:
         """Yield even step sizes at a random phase, so that no multiple of them is favoured."""
@@ -170,20 +171,35 @@ class _Search:
         if self._step is None or not self._space.axes[self._step].kind:
             return False
         failing = [p[self._step] for p, outcome in self._outcomes.items() if outcome.diverged]
-        near = any(0 < step - self._best[self._step] <= _NEAR for step in failing)
+        near = any(-_MARGIN < step - self._best[self._step] <= _NEAR for step in failing)
         return near and not self._outcomes[self._best].diverged
 
     def _with_margin(self) -> Rounds:
         """The step size at which runs diverge varies with the seed, so keep away from it."""
         assert self._step is not None
-        best = self._best
-        above, below = (self._at(best, best[self._step] + side * _MARGIN) for side in (1, -1))
-        yield from self._try(2, [above, below])
+        best, step = self._best, self._best[self._step]
+        clear = self._clear_of_divergence(step)
+        steps = (step + _MARGIN if clear == step else clear), clear - _MARGIN
+        upper, lower = (self._at(best, each) for each in steps)
+        yield from self._try(2, [upper, lower])
         outcomes = {self._setting(position): o for position, o in self._outcomes.items()}
-        own, larger, smaller = map(self._setting, (best, above, below))
-        if outcomes[larger].diverged and not outcomes[smaller].diverged:
-            return smaller
-        return min(own, smaller, key=outcomes.__getitem__)
+        own, larger, smaller = map(self._setting, (best, upper, lower))
+        if outcomes[larger].diverged:
+            return own if outcomes[smaller].diverged else smaller
+        return min(own if clear == step else larger, smaller, key=outcomes.__getitem__)
+
+    def _clear_of_divergence(self, step: float) -> float:
+        """Go down until no setting that is like the best has diverged within the margin."""
+        assert self._step is not None
+        failing = [
+            position[self._step]
+            for position, outcome in self._outcomes.items()
+            if outcome.diverged and math.dist(self._at(position, step), self._best) < _ALIKE
+        ]
+        for other in sorted(failing, reverse=True):
+            if abs(other - step) < _MARGIN:
+                step = min(step, other) - _MARGIN
+        return step
 
 
 def _even(total: int, parts: int) -> list[int]:

@@ -14,6 +14,7 @@ _FIRST_REACH, _LAST_REACH = 1.3, 0.4  # decades
 _STEP_REACH = 0.5  # of that, for the step size, which has been searched already
 _ALONG = 0.3  # the chance that another axis moves too
 _DECAYS = (-4.0, 0.0)  # where weight decay goes from 0: a coupled one is small, a decoupled large
+_SUMS = 0.8  # the chance that a momentum which is off by default sums gradients, as SGD's does
 _PATIENCE = 50  # moves, after which the neighbours on lists of values may be used up
 
 
@@ -36,9 +37,7 @@ class Moves:
         """Yield moves without end. As `progress` nears 1 they shorten, and keep to the best."""
         best = ranked[0]
         if origin := self._origins.pop(best, None):  # What has just helped may help again.
-            yield self._noted(
-                best, [2 * now - then for now, then in zip(best, origin, strict=True)]
-            )
+            yield self._noted(best, list(map(_onward, self._axes, origin, best)))
         reach = _FIRST_REACH * (_LAST_REACH / _FIRST_REACH) ** progress
         parents = ranked[: 1 + round((count - 1) * (1 - progress))]
         for _ in range(_PATIENCE * count):
@@ -56,24 +55,30 @@ class Moves:
                 share = self._signs[index] * self._between(0.3, 1)
             elif index == self._step or self._draws.random() < _ALONG:
                 share = self._between(-1, 1) * self._draws.random()
-            if axis.kind == "weight decay" and parent[index] <= scales.NO_DECAY:
+            if _is_off(axis, parent[index]):
                 moved[index] = self._between(*_DECAYS) if index == turn else parent[index]
-                continue
-            moved[index] += share * reach * (_STEP_REACH if index == self._step else 1)
-            if axis.kind in ("rate", "momentum", "share"):
-                moved[index] = -abs(moved[index])  # A rate that would fall below 0 turns back.
+            else:
+                distance = share * reach * (_STEP_REACH if index == self._step else 1)
+                moved[index] = scales.inside(axis, parent[index] + distance)
         if self._axes[turn].kind == "momentum" and self._step is not None:
             # A momentum that sums gradients lengthens the step, and one that averages does not.
-            moved[self._step] += self._draws.random() * (moved[turn] - parent[turn])
+            chance = _SUMS if self._axes[turn].values == (0,) else 1 - _SUMS
+            if self._draws.random() < chance:
+                moved[self._step] += moved[turn] - parent[turn]
         return moved
 
     def _noted(self, origin: Position, moved: Sequence[float]) -> Position:
-        limits = map(scales.limits, self._axes)
-        position = tuple(
-            min(max(at, low), high) for at, (low, high) in zip(moved, limits, strict=True)
-        )
+        position = tuple(map(scales.inside, self._axes, moved))
         self._origins[position] = origin
         return position
 
     def _between(self, low: float, high: float) -> float:
         return low + (high - low) * self._draws.random()
+
+
+def _is_off(axis: Axis, position: float) -> bool:
+    return axis.kind == "weight decay" and position <= scales.NO_DECAY
+
+
+def _onward(axis: Axis, then: float, now: float) -> float:
+    return now if _is_off(axis, then) else 2 * now - then

@@ -23,6 +23,13 @@ def limits(axis: Axis) -> tuple[float, float]:
     return -_FARTHEST, _FARTHEST
 
 
+def inside(axis: Axis, position: float) -> float:
+    """Bring a position within the limits. A rate that would fall below 0 turns back."""
+    low, high = limits(axis)
+    turned = -abs(position) if axis.kind in ("rate", "momentum", "share") else position
+    return min(max(turned, low), high)
+
+
 def start(axis: Axis) -> float:
     """Return the position of the usual value: for a list its middle, and for weight decay none."""
     match axis.kind:

@@ -22,9 +22,19 @@ TRAINING_VIEWS: dict[views.By, str] = {
     "best": "best training loss",
     "mean-history": "mean training history",
 }
-_TEST = "paired t tests at 5%, with Holm's correction"
-LEVEL_WITH = f"Level with: the span of places that cannot be told apart from it ({_TEST})."
-GROUPS = f"No two members of a group differ ({_TEST}). Groups can overlap."
+_CORRECTIONS = {"Holm": "Holm's", "Benjamini-Hochberg": "Benjamini and Hochberg's"}
+
+
+def level_with(standings: Standings) -> str:
+    return f"Level with: the places that cannot be told apart from it ({_test(standings)})."
+
+
+def groups(standings: Standings) -> str:
+    return f"No two members of a group differ ({_test(standings)}). Groups can overlap."
+
+
+def _test(standings: Standings) -> str:
+    return f"paired t tests at 5%, with {_CORRECTIONS[standings.correction]} correction"
 
 
 def views_of(training: bool) -> dict[views.By, str]:
@@ -40,6 +50,8 @@ def loss(training: bool) -> str:
 def rule(results: Results) -> str:
     """Say when one optimizer beats another, in the suite's own view."""
     lower = "loss is lower at more evaluations"
+    if results.suite.by == "final":
+        lower = "final loss is lower"
     if results.is_training():
         lower = "final validation loss is lower"
     if results.suite.aggregate == "mean-history":
@@ -55,10 +67,12 @@ def uncertainty(results: Results, standings: Standings) -> str:
     """Say what the intervals are taken over, and what they leave out."""
     if len(standings.per_seed) < 2:
         return "There is a single comparison, so there are no intervals and nothing is told apart."
-    if standings.repeats > 1:
-        return f"± is a 95% t interval over {standings.repeats} searches."
-    luck = "" if results.suite.tuning.method == "grid" else " It leaves out the luck of the search."
-    return f"± is a 95% t interval over {len(standings.per_seed)} seeds.{luck}"
+    several = standings.repeats > 1
+    sample = f"{standings.repeats} searches" if several else f"{len(standings.per_seed)} seeds"
+    scope = "" if several else " It holds for this one search alone, and leaves out its luck."
+    if results.suite.tuning.method == "grid":
+        scope = " It holds for this grid alone: other values can move a place much farther."
+    return f"± is a 95% t interval over {sample}.{scope}"
 
 
 def left_out(results: Results, task: str) -> Iterator[str]:
@@ -95,4 +109,6 @@ def setting(keywords: Setting) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(_value, value))})"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.6g}" if 0.999 < value < 1 else f"{value:.4g}"  # A rate must not read as 1.

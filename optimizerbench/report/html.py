@@ -74,7 +74,7 @@ def _kind(results: Results, picked: Sequence[str]) -> dict[str, Any]:
         "overall": _scope(results, None),
         "tasks": tasks,
         "notes": [
-            captions.LEVEL_WITH,
+            captions.level_with(results.standings()),
             "Settings: how many each search chose from.",
             " ".join(map(captions.flag, KINDS)),
             *(note for task in results.tasks for note in captions.left_out(results, task)),
@@ -178,7 +178,7 @@ def _protocol(results: Results) -> list[tuple[str, str]]:
         "tuning seeds": tuning.seeds,
         "searches": suite.repeats,
         "box": ", ".join(f"[{low:g}, {high:g}]" for low, high in sorted(boxes)),
-        **suite.model_dump(include=keys | {"offset"} if functions else keys),
+        **suite.model_dump(include=keys | {"offset", "by"} if functions else keys),
         "device": manifest.device,
         **manifest.versions,
         **(results.provenance.model_dump() if isinstance(results, Published) else {}),

@@ -1,12 +1,15 @@
 """The series that the figures and the report both draw."""
 
+import math
 from collections.abc import Sequence
+from statistics import median_low
 
 import numpy as np
 
 from optimizerbench.records import step_size_among
 from optimizerbench.results import Results
-from optimizerbench.results.flags import by_axis
+from optimizerbench.results.flags import by_axis, searched_step_size
+from optimizerbench.results.store import Search
 from optimizerbench.results.views import Quantity
 
 COLOURS = (
@@ -14,6 +17,7 @@ COLOURS = (
     *("#7b3294", "#555555", "#8c6d31", "#9aab00", "#c51b4a", "#17a5a5"),
 )
 _LEADERS = 3
+_BINS_A_DECADE = 3
 _DECADES_ABOVE_START = 2
 _TRAINING_ABOVE_START = 2  # times: the losses of training span far less than those of functions
 
@@ -45,15 +49,35 @@ def sensitivity(results: Results, task: str, name: str) -> tuple[str, list[float
 
     The loss is the tuning score, a geometric mean, at the best of the other keywords.
     """
-    keyword = step_size_among(results.manifest.optimizers[name].details["space"])
+    details, searches = results.manifest.optimizers[name].details, results.searches(task, name)
+    if keyword := searched_step_size(details):
+        lowest = _in_bins(searches, keyword)
+    else:
+        lowest = _on_grid(searches, keyword := step_size_among(details["space"]))
+    values = sorted(lowest)
+    with np.errstate(over="ignore"):
+        return keyword, values, np.exp([lowest[value] for value in values]).tolist()
+
+
+def _on_grid(searches: Sequence[Search], keyword: str) -> dict[float, float]:
     scores: dict[float, dict[str, list[float]]] = {}
-    for search in results.searches(task, name):
+    for search in searches:
         for trial in search.trials:
             value = by_axis(trial.setting).get(keyword)
             if isinstance(value, int | float) and value > 0:
                 of_value = scores.setdefault(value, {})
                 of_value.setdefault(str(trial.setting), []).append(trial.mean_log_loss)
-    values = sorted(scores)
-    lowest = [min(sum(s) / len(s) for s in scores[value].values()) for value in values]
-    with np.errstate(over="ignore"):
-        return keyword, values, np.exp(lowest).tolist()
+    return {value: min(sum(s) / len(s) for s in own.values()) for value, own in scores.items()}
+
+
+def _in_bins(searches: Sequence[Search], keyword: str) -> dict[float, float]:
+    """No two searches try the same values, so take the median of their best in each bin."""
+    scores: dict[int, list[float]] = {}
+    for search in searches:
+        best: dict[int, float] = {}
+        for trial in search.trials:
+            index = round(_BINS_A_DECADE * math.log10(by_axis(trial.setting)[keyword]))
+            best[index] = min(trial.mean_log_loss, best.get(index, math.inf))
+        for index, score in best.items():
+            scores.setdefault(index, []).append(score)
+    return {10 ** (index / _BINS_A_DECADE): median_low(own) for index, own in scores.items()}

@@ -1,5 +1,6 @@
 """The tables that `rank` prints. Each takes the results on one kind of task, and a `Query`."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -68,12 +69,18 @@ def rank_cell(standings: Standings, name: str) -> Amount | None:
 
 
 def level_places(standings: Standings, name: str) -> str | None:
-    """Return the best and the worst place of those that cannot be told apart from an optimizer."""
+    """Return the places that cannot be told apart from an optimizer, as in `3 to 7, 9`."""
     if name not in standings.place:
         return None
-    places = [standings.place[other] for other in standings.level_with(name)]
-    best, worst = min(places), max(places)
-    return str(best) if best == worst else f"{best} to {worst}"
+    level = set(standings.level_with(name))
+    apart = {place for other, place in standings.place.items() if other not in level}
+    spans = []
+    places = dict.fromkeys(standings.place.values())
+    for is_apart, neighbours in itertools.groupby(places, apart.__contains__):
+        if not is_apart:
+            first, *rest = neighbours
+            spans.append(f"{first} to {rest[-1]}" if rest else str(first))
+    return ", ".join(spans)
 
 
 def _ranks(results: Results, query: Query) -> Table:
@@ -91,7 +98,7 @@ def _ranks(results: Results, query: Query) -> Table:
         each = (rank_cell(standings, name) for standings, _ in tasks.values())
         ends = (column.get(name) for column in losses.values())
         rows.append([*start, *total, *each, *ends, "".join(kind[0].upper() for kind in kinds)])
-    notes = [captions.uncertainty(results, overall), captions.LEVEL_WITH]
+    notes = [captions.uncertainty(results, overall), captions.level_with(overall)]
     notes += ["Loss: the median final validation loss."] if losses else []
     notes += [captions.flag(kind) for kind in KINDS if kind in used]
     for task, (_, flags) in tasks.items():
@@ -237,7 +244,7 @@ def _groups(results: Results, query: Query) -> Table:
         if query.shown(group)
     ]
     title = _title("Groups that cannot be told apart in average rank", results, query, overall)
-    return Table(title, ["from place", "to place", "optimizers"], rows, [captions.GROUPS])
+    return Table(title, ["from place", "to place", "optimizers"], rows, [captions.groups(overall)])
 
 
 def _agreement(results: Results, query: Query) -> Table:

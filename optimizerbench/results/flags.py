@@ -1,6 +1,6 @@
 """Reasons to read a rank with care."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from optimizerbench.results.folder import Folder
@@ -47,15 +47,32 @@ def _outcomes(results: Folder, task: str, name: str) -> dict[str, str]:
 
 def _edges(results: Folder, task: str, name: str) -> Iterator[str]:
     """Name each end of a range that half of the searches or more have chosen."""
-    winners = [by_axis(search.winner) for search in results.searches(task, name)]
-    for axis, values in results.manifest.optimizers[name].details["space"].items():
+    searches, details = results.searches(task, name), results.manifest.optimizers[name].details
+    winners = [by_axis(search.winner) for search in searches]
+    if step := searched_step_size(details):
+        for side, end in (("lowest", min), ("highest", max)):
+            ends = (end(by_axis(t.setting)[step] for t in search.trials) for search in searches)
+            count = sum(winner[step] == at for winner, at in zip(winners, ends, strict=True))
+            if 2 * count >= len(winners):
+                yield f"the best {step} is the {side} that was tried{_share(count, len(winners))}"
+    for axis, values in details["space"].items():
         if len(values) < _LEAST_VALUES or not all(isinstance(v, int | float) for v in values):
             continue
         for side, edge in (("lowest", min(values)), ("highest", max(values))):
             count = sum(winner.get(axis) == edge for winner in winners)
             if 2 * count >= len(winners):
-                share = f" in {count} of {len(winners)} searches" if len(winners) > 1 else ""
+                share = _share(count, len(winners))
                 yield f"the best {axis} is the {side} of its range, {edge:.4g}{share}"
+
+
+def _share(count: int, searches: int) -> str:
+    return f" in {count} of {searches} searches" if searches > 1 else ""
+
+
+def searched_step_size(details: Mapping[str, Any]) -> str:
+    """Return the step size whose values the adaptive search chose, or an empty string."""
+    kinds = details.get("kinds", {})
+    return next((axis for axis, kind in kinds.items() if kind == "step size"), "")
 
 
 def by_axis(setting: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from optimizerbench import ranking
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.ranking import Standings
+from optimizerbench.ranking.statistics import Correction
 from optimizerbench.results import views
 from optimizerbench.results.measured import Measured
 from optimizerbench.results.views import By, Quantity
@@ -41,7 +42,7 @@ class Ranked(Measured):
             raise unknown("view", by, get_args(By))
         if after is not None and not 1 <= after <= self.suite.steps:
             raise InputError(f"after must be from 1 to {self.suite.steps} steps, not {after}")
-        own: By = "history" if self.suite.aggregate == "per-seed" else "mean-history"
+        own: By = self.suite.by if self.suite.aggregate == "per-seed" else "mean-history"
         by, after = (
             by or ("validation" if self.is_training(task) else own),
             after or self.suite.steps,
@@ -102,4 +103,6 @@ class Ranked(Measured):
         finished = [name for name, count in counts.items() if count == len(tasks)]
         names = finished if among is None else list(dict.fromkeys(among))
         won = [self.beats(task, names, by, after) for task in tasks if names]
-        return Standings(names, won, self.suite.repeats)
+        # Training affords few searches, and with few Holm's correction parts no pair of a field.
+        correction: Correction = "Benjamini-Hochberg" if self.is_training(task) else "Holm"
+        return Standings(names, won, self.suite.repeats, correction)

@@ -129,6 +129,8 @@ def _best(placings: Placings, name: str, task: str) -> str:
     searches = placings.cells(task)[name].searches[: placings.suite.repeats]
     setting, count = best_setting(searches)
     share = f" (in {count} of {len(searches)} searches)" if len(searches) > 1 else ""
+    if count == 1 < len(searches):
+        share = f" (the best of {len(searches)} searches)"
     return captions.setting(setting) + share
 
 

@@ -37,7 +37,7 @@ def newcomers_of(
         shared = _among(stored.suite.space, {*own, *default_rules()})
         suite = read_suite(dict(stored.suite) | {"optimizers": [listing], "space": shared})
         (contestant,) = contestants_of(suite)
-        field.check_required(contestant.entry, [axis.keyword for axis in contestant.space.axes])
+        field.check_required(contestant.entry, contestant.space.keywords)
         taken.add(name := _free_name(contestant.entry.name, taken))
         found.append(Contestant(dataclasses.replace(contestant.entry, name=name), contestant.space))
     return found
@@ -46,7 +46,7 @@ def newcomers_of(
 def untuned(contestant: Contestant) -> dict[str, Any]:
     """Return the numeric keywords that every run leaves at their defaults."""
     entry = contestant.entry
-    set_somehow = {axis.keyword for axis in contestant.space.axes} | dict(entry.fixed).keys()
+    set_somehow = contestant.space.keywords | dict(entry.fixed).keys()
     return {k: v for k, v in entry.defaults.items() if k not in set_somehow and _is_numeric(v)}
 
 
