@@ -224,7 +224,8 @@ def test_a_sweep_that_is_killed_again_and_again_ends_like_one_left_alone(tmp_pat
 
 
 def test_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path, monkeypatch, capsys, computed):
-    arguments, sync = command(tmp_path, ["sgd", "adam"], "--jobs=0"), os.fsync
+    keys = "tuning.method = 'random'"
+    arguments, sync = command(tmp_path, ["sgd", "adam"], "--jobs=0", keys=keys), os.fsync
 
     def filling(descriptor):
         if len(computed) > 16:

@@ -24,7 +24,7 @@ from optimizerbench.task import Instance
 
 HERE = {"jobs": 0, "device": "cpu"}
 SUITE = {"tasks": ["sphere-4"], "optimizers": ["mine.py:Mine"], "seeds": 2, "steps": 5}
-SUITE |= {"space": {"lr": [0.1]}, "dtype": "float64"}
+SUITE |= {"space": {"lr": [0.1]}, "dtype": "float64", "tuning": {"method": "random"}}
 OPTIMIZER = """import importlib, json, os, runpy, sys, torch
 from pathlib import Path
 {top}
