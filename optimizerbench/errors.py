@@ -1,7 +1,14 @@
 """The errors that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+OWN_STEP = (
+    "write a function `def build(model, lr=0.01)` that makes the optimizer and returns "
+    "`optimizer, step`, where `def step(loss)` is one turn of your training loop, such as "
+    "`optimizer.zero_grad(); loss().backward(); optimizer.step()`, and name that function instead"
+)
+"""The advice for an optimizer that cannot be driven as it is."""
 
 
 class InputError(ValueError):
@@ -18,6 +25,12 @@ class SetupError(InputError):
 
 class HarnessError(RuntimeError):
     """The harness or the machine failed. It is never recorded as an optimizer's result."""
+
+
+def advised(messages: Sequence[str]) -> str:
+    """Return the commonest error of an optimizer that only raises, and what to do next."""
+    commonest = max(messages, key=messages.count)
+    return f"{commonest}. If it has to be driven otherwise, {OWN_STEP}"
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:

@@ -1,15 +1,20 @@
 """Construct an optimizer on a problem's parameters: on a network, by their roles."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
 
-from optimizerbench.records import Code, Entry, Role, Run, SameAs
+from optimizerbench.records import STEP_SIZES, Code, Entry, Role, Run, SameAs
 from optimizerbench.task import Network, Problem
 from optimizerbench.usercode import source
 
+OwnStep = Callable[[Callable[[], Tensor]], Any]
+"""One turn of a user's training loop. Each call of its argument is one evaluation."""
+
+_WITH_NAMES = ("module", "module-and-params", "named-params")
+_INNER_LR = 0.01
 DECAYED = ("hidden", "head")
 _HEAD_COUNTS = ("num_heads", "n_heads", "n_head", "nhead")
 
@@ -27,14 +32,24 @@ def keywords_of(run: Run, problem: Problem) -> dict[str, Any]:
     return keywords
 
 
-def construct(run: Run, problem: Problem, params: Sequence[Tensor]) -> Any:
+def construct(run: Run, problem: Problem, params: Sequence[Tensor]) -> tuple[Any, OwnStep | None]:
+    """Return the optimizer, and the training step that a function of the model may give with it."""
     entry, keywords = run.entry, keywords_of(run, problem)
     if isinstance(problem, Network):
         return _on_network(entry, keywords, problem)
     flag = entry.convention.matrix_flag
     groups = [{"params": [p], flag: p.dim() > 1} if flag else p for p in params]
-    module = nn.ParameterList(params) if entry.convention.takes.startswith("module") else None
-    return _called(entry, module, groups, keywords)
+    module = nn.ParameterList(params) if entry.convention.takes in _WITH_NAMES else None
+    roles: dict[Tensor, Role] = {p: "hidden" if p.dim() > 1 else "vector" for p in params}
+    return _made(entry, _Given(module, roles, groups), keywords)
+
+
+class _Given(NamedTuple):
+    """The parameters, in each form that a constructor may ask for."""
+
+    module: Any
+    roles: Mapping[Any, Role]
+    groups: list[Any]
 
 
 class Together:
@@ -42,42 +57,74 @@ class Together:
 
     def __init__(self, *parts: torch.optim.Optimizer) -> None:
         self.parts = parts
-        self.param_groups = [group for part in parts for group in part.param_groups]
+        self.param_groups = [g for part in parts for g in getattr(part, "param_groups", ())]
 
-    def step(self) -> None:
-        for part in self.parts:
-            part.step()
+    def step(self, *closure: Any) -> None:
+        first, second = self.parts
+        first.step(*closure)
+        second.step()
 
 
-def _called(entry: Entry, module: Any, groups: list[Any], keywords: Mapping[str, Any]) -> Any:
+def _made(entry: Entry, given: _Given, keywords: Mapping[str, Any]) -> tuple[Any, OwnStep | None]:
+    in_groups = dict(entry.convention.in_groups)
+    made = _called(entry, given, {k: v for k, v in keywords.items() if k not in in_groups})
+    optimizer, step = made if isinstance(made, tuple) else (made, None)
+    for keyword in in_groups.keys() & keywords.keys():
+        for group in optimizer.param_groups:
+            if keyword in group:
+                group[keyword] = keywords[keyword]
+    return optimizer, step
+
+
+def _called(entry: Entry, given: _Given, keywords: Mapping[str, Any]) -> Any:
     make = source.load(entry.code)
     match entry.convention.takes:
         case "params":
-            return make(groups, **keywords)
+            return make(given.groups, **keywords)
         case "params-by-name":
-            return make(params=groups, **keywords)
+            return make(params=given.groups, **keywords)
+        case "named-params":
+            named = given.module.named_parameters()
+            return make([(name, p) for name, p in named if p in given.roles], **keywords)
+        case "two-lists":
+            matrices = [p for p, role in given.roles.items() if role == "hidden"]
+            rest = [p for p, role in given.roles.items() if role != "hidden"]
+            lists = dict(zip(entry.convention.lists, (matrices, rest), strict=True))
+            return make(**lists, **keywords)
         case "module":
-            return make(module, **keywords)
+            return make(given.module, **keywords)
         case "module-and-params":
-            return make(module, groups, **keywords)
+            return make(given.module, given.groups, **keywords)
+        case "optimizer":
+            inner = torch.optim.SGD(given.groups, keywords.get("lr", _INNER_LR))
+            wrapper = make(inner, **keywords)
+            if not isinstance(wrapper, tuple) and not hasattr(wrapper, "param_groups"):
+                wrapper.param_groups = inner.param_groups  # for the step size and its schedule
+            return wrapper
 
 
-def _on_network(entry: Entry, keywords: dict[str, Any], network: Network) -> Any:
+def _on_network(
+    entry: Entry, keywords: dict[str, Any], network: Network
+) -> tuple[Any, OwnStep | None]:
     assert network.task.anatomy
     roles = dict(zip(network.parameters(), network.task.anatomy.roles, strict=True))
     decay = keywords.get("weight_decay", entry.defaults.get("weight_decay"))
     by_role = _group_settings(entry, keywords, decay)
     own = {p: role for p, role in roles.items() if entry.takes(role, p.shape)}
-    optimizer = _called(entry, network.module, _groups(own, by_role), keywords)
-    if entry.convention.takes == "module" and decay:  # It has made groups of its own.
+    optimizer, step = _made(entry, _Given(network.module, own, _groups(own, by_role)), keywords)
+    if decay and entry.recipe.spares_decay:  # It may have made groups of its own.
         for group in getattr(optimizer, "param_groups", ()):
-            if not any(roles.get(p) in DECAYED for p in group["params"]):
+            if "weight_decay" in group and not any(
+                roles.get(p) in DECAYED for p in group["params"]
+            ):
                 group["weight_decay"] = 0.0
     if rest := {p: role for p, role in roles.items() if p not in own}:
         decays = {role: {"weight_decay": (decay or 0.0) * (role in DECAYED)} for role in by_role}
-        lr = keywords.get("lr", entry.defaults["lr"])
-        return Together(optimizer, torch.optim.AdamW(_groups(rest, decays), lr))
-    return optimizer
+        sizes = {**entry.defaults, **keywords}
+        lr = next((sizes[name] for name in STEP_SIZES if sizes.get(name)), _INNER_LR)
+        second = torch.optim.AdamW(_groups(rest, decays), lr)
+        return Together(optimizer, second), None
+    return optimizer, step
 
 
 def _group_settings(entry: Entry, keywords: dict[str, Any], decay: Any) -> dict[Role, Any]:

@@ -31,6 +31,7 @@ class Method(abc.ABC):
     """The parameters that it moves. Ask-and-tell methods have none."""
     evaluations: Any = 0
     updates: Any = 0
+    own_step: construction.OwnStep | None = None
     paired = False
     """Its updates are the two halves of antithetic pairs."""
 
@@ -96,8 +97,8 @@ class Stepper(Method):
     def __init__(self, run: Run, problem: Problem) -> None:
         self.convention = run.entry.convention
         self.params = problem.parameters()
-        self.optimizer = construction.construct(run, problem, self.params)
-        if not hasattr(self.optimizer, "step"):
+        self.optimizer, self.own_step = construction.construct(run, problem, self.params)
+        if not self.own_step and not hasattr(self.optimizer, "step"):
             raise TypeError(f"it gives a {type(self.optimizer).__name__}, which has no step()")
         if callable(getattr(self.optimizer, "train", None)):
             self.optimizer.train()
@@ -112,6 +113,9 @@ class Stepper(Method):
             self._backward(loss)
             return loss
 
+        if self.own_step:  # It clears the gradients itself, or keeps them.
+            self.own_step(lambda: evaluate(self.params))
+            return
         match self.convention.call:
             case "step":
                 closure()

@@ -21,8 +21,9 @@ _WHOLE_UPDATES = ("step", "fused-backward", "ask-tell")
 
 def train(run: Run, network: Network, engine: EngineName, device: str, why: str = "") -> Result:
     training = _Training(_as_it_can_be_given(run, device), network)
-    # The fused attention kernels have no second derivative.
-    twice = run.entry.convention.gradient == "create-graph"
+    # The fused attention kernels have no second derivative, which a user's own step may take.
+    convention, users = run.entry.convention, not run.entry.code.shipped
+    twice = convention.gradient == "create-graph" or (users and convention.takes == "module")
     with sdpa_kernel(SDPBackend.MATH) if twice else contextlib.nullcontext():
         training.drive()
     validation = np.full(len(training.marks), np.inf, run.dtype)
@@ -68,7 +69,7 @@ class _Training(Loop):
 
     def goes_on(self) -> bool:
         self._validate()
-        if self.run.entry.convention.call not in _WHOLE_UPDATES:
+        if self.method.own_step or self.run.entry.convention.call not in _WHOLE_UPDATES:
             self._before_update = methods.flat(self.method.params)
         return True
 

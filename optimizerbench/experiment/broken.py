@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from optimizerbench.errors import advised
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.results.store import Store
 
@@ -14,4 +15,4 @@ def why_broken(store: Store, cells: Sequence[Cell]) -> str:
         if "completed" in runs.texts(runs.pairs(), "status"):
             return ""
         messages += filter(None, runs.texts(runs.pairs(), "message"))
-    return f"fails on every setting: {max(messages, key=messages.count)}" if messages else ""
+    return f"fails on every setting: {advised(messages)}" if messages else ""

@@ -71,8 +71,9 @@ def _entries(name: str, described: Described) -> Iterator[Entry]:
         yield field.get_entry(name)
     yield from (field.get_entry(n) for n, t in known().items() if t["target"] == described.origin)
     module, _, attribute = described.origin.partition(":")
-    if "file" in described.details or described.version:
-        where = described.details["file"] if module.startswith(FILE_PREFIX) else module
+    file = described.details.get("file")
+    importable = (file or described.version) and not module.startswith(FILE_PREFIX)
+    for where in filter(None, (importable and module, file)):
         stored = Convention(**dict(as_setting(described.details["protocol"])))
         fixed = described.details["fixed"]
         with contextlib.suppress(InputError):  # Its file is gone, or no longer holds it.

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 _NO_HYPERPARAMETERS = ("params", "defaults")
+_LIST = re.compile(r"(?!named|exclude|skip|no_)(\w+_)?param(eter)?s(_[12]d)?")
 
 
 def named(make: Callable[..., Any]) -> dict[str, Any]:
@@ -25,18 +27,35 @@ def accepted(make: Callable[..., Any]) -> dict[str, Any]:
     """Return the named keywords, and those of an optimizer that is handed `**kwargs`."""
     if isinstance(make, functools.partial):
         return accepted(make.func) | named(make)
-    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(make).parameters.values()):
+    if not is_open(make):
         return named(make)
     inner, given = _receiver(make)
     passed_on = accepted(inner) if inner else {}
     return {k: v for k, v in passed_on.items() if k not in given} | named(make)
 
 
+def is_open(make: Callable[..., Any]) -> bool:
+    """Tell whether it takes `**keywords`."""
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(make).parameters.values())
+
+
+def parameter_lists(make: Callable[..., Any]) -> list[str]:
+    """Return the two arguments of a constructor that takes its parameters in separate lists."""
+    lists = [
+        p.name
+        for p in inspect.signature(make).parameters.values()
+        if _LIST.fullmatch(p.name) and p.default in (p.empty, None, (), [])
+    ]
+    return lists if len(lists) == 2 else []
+
+
 def _keywords(make: Callable[..., Any]) -> list[inspect.Parameter]:
+    lists = parameter_lists(make)
     return [
         p
-        for p in list(inspect.signature(make).parameters.values())[1:]
-        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name not in _NO_HYPERPARAMETERS
+        for p in list(inspect.signature(make).parameters.values())[0 if lists else 1 :]
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        and p.name not in (*_NO_HYPERPARAMETERS, *lists)
     ]
 
 

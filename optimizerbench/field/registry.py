@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from optimizerbench.errors import InputError, unknown
-from optimizerbench.field import keywords, probing
+from optimizerbench.errors import OWN_STEP, InputError, unknown
+from optimizerbench.field import keywords, probing, reading
 from optimizerbench.field.catalogue import fields, inherited, known
 from optimizerbench.field.space import space_of
 from optimizerbench.records import (
@@ -26,7 +26,8 @@ from optimizerbench.records import (
 from optimizerbench.task.checks import check_name
 from optimizerbench.usercode import source
 
-Isolate = Callable[[Callable[[], Convention]], Convention | None]
+_HEADS, _WIDTHS = ("n_head", "n_heads", "num_heads"), ("dim", "n_embd", "num_embeds", "d_model")
+Isolate = Callable[[Callable[[], Any]], Convention | str | None]
 """Calls a function where it can do no harm, and gives None if it does not come back."""
 
 
@@ -48,10 +49,28 @@ def get_entry(
     first, *others = conventions = probing.candidates(entry, convention)
     if not others:
         return dataclasses.replace(entry, convention=first)
-    setting = as_setting(dict(space_of(entry, own=space).middle) | dict(fixed or {}))
+    given = dict(space_of(entry, own=space).middle) | dict(fixed or {})
+    in_groups = not probing.has_step_size(entry) and not keywords.is_open(source.load(entry.code))
+    setting = as_setting({k: v for k, v in given.items() if k in entry.defaults or not in_groups})
     trial = functools.partial(probing.probe, entry, conventions, setting)
     found = isolate(trial) if isolate and entry.code.live is None else trial()
-    return dataclasses.replace(entry, convention=found or first)
+    if isinstance(found, str):
+        raise InputError(f"{entry.name} {found}")
+    return _with_convention(entry, found or first)
+
+
+def _with_convention(entry: Entry, convention: Convention) -> Entry:
+    """Add what a trial has found to an entry."""
+    recipe = entry.recipe
+    return dataclasses.replace(
+        entry,
+        convention=convention,
+        defaults={**entry.defaults, **dict(convention.in_groups)},
+        matrices_only=entry.matrices_only or convention.matrices_only,
+        recipe=dataclasses.replace(
+            recipe, hidden_only=recipe.hidden_only or convention.matrices_only
+        ),
+    )
 
 
 def _known_entry(typed: str) -> Entry:
@@ -81,7 +100,8 @@ def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
     if not _may_be_optimizer(make):
         raise InputError(
             f"{name} is not an optimizer: expected a class with step(), one with ask() and tell(), "
-            f"or a function that makes either from parameters{source.defined_at(make)}"
+            f"or a function that makes either from parameters{source.defined_at(make)}. If it "
+            f"has another form, {OWN_STEP}"
         )
     accepted, parent = keywords.accepted(make), inherited(make)
     quirks = _fitted(parent or {}, make, accepted)
@@ -89,8 +109,18 @@ def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
         quirks["space"] = {k: {"like": "lr"} for k in STEP_SIZES if k in accepted} | quirks["space"]
     if "base_optimizer" in keywords.required(make):
         quirks["classes"] = {"base_optimizer": "torch.optim:SGD"}
+    quirks["recipe"] = _usual_recipe(make, accepted) | quirks.get("recipe", {})
     entry = _entry(name, code, quirks, accepted)
     return entry, None if parent is None else entry.convention
+
+
+def _usual_recipe(make: Any, accepted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what the names in a user's optimizer say about networks and schedules."""
+    recipe: dict[str, Any] = {"takes_schedule": "warmup"} if reading.is_schedule_free(make) else {}
+    if heads := [keyword for keyword in _HEADS if keyword in accepted]:
+        widths = [keyword for keyword in _WIDTHS if keyword in accepted]
+        recipe["from_task"] = dict.fromkeys(heads, "heads") | dict.fromkeys(widths, "width")
+    return recipe
 
 
 def _may_be_optimizer(make: Any) -> bool:
@@ -102,7 +132,7 @@ def _may_be_optimizer(make: Any) -> bool:
 def _fitted(quirks: Mapping[str, Any], make: Any, accepted: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the quirks of a parent that a subclass's constructor has no keyword for."""
     kept: dict[str, Any] = {"space": {}} | dict(quirks) | {"skip": ""}
-    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(make).parameters.values()):
+    if not keywords.is_open(make):
         for kind in ("fixed", "classes", "same_as", "space"):
             kept[kind] = {k: v for k, v in quirks.get(kind, {}).items() if k in accepted}
         recipe = kept["recipe"] = dict(quirks.get("recipe", {}))
@@ -141,11 +171,16 @@ def check_keywords(entry: Entry, given: Iterable[str]) -> None:
 
 
 def keywords_of(optimizer: Any, base: Path = Path()) -> set[str]:
-    """Return the hyperparameters that an optimizer can be given. It is not tried out."""
+    """Return the hyperparameters that an optimizer can be given.
+
+    It is tried out only if its settings may lie in its parameter groups.
+    """
     if isinstance(optimizer, str) and optimizer.strip().lower() in fields():
         raise InputError(f"{optimizer!r} is a field, not one optimizer")
     named = isinstance(optimizer, str) and ":" not in optimizer
     entry = _known_entry(optimizer) if named else _new_entry(*_named_code(optimizer, base))[0]
+    if not named and not probing.has_step_size(entry):
+        entry = get_entry(optimizer, base)
     return {*entry.defaults, *dict(entry.fixed)}
 
 

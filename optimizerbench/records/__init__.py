@@ -19,6 +19,15 @@ Status = Literal["completed", "diverged", "failed"]
 Revised = Literal["", "everywhere", "on matrices"]
 Role = Literal["hidden", "head", "embedding", "vector"]
 Schedule = Literal["constant", "linear", "cosine", "wsd"]
+Takes = Literal[
+    "params",
+    "params-by-name",
+    "named-params",
+    "two-lists",
+    "module",
+    "module-and-params",
+    "optimizer",
+]
 EngineName = Literal["eager", "compiled"]
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -134,11 +143,17 @@ class Convention:
     call: Literal["step", "closure", "step-closure", "fused-backward", "ask-tell"] = "step"
     """`step-closure` is a backward pass, then `step(closure)`, as in SAM."""
     gradient: Literal["first", "create-graph", "none"] = "first"
-    takes: Literal["params", "params-by-name", "module", "module-and-params"] = "params"
+    takes: Takes = "params"
     matrix_flag: str = ""
     """A parameter-group key that is true for matrices and false for the rest."""
     keeps_grad: bool = False
     """Its momentum lives in `.grad`, which must never be cleared."""
+    lists: tuple[str, ...] = ()
+    """With `two-lists`, the keywords for the matrices and for the other parameters."""
+    matrices_only: bool = False
+    """A trial has shown that it takes no vector."""
+    in_groups: Setting = ()
+    """Settings that only its parameter groups hold, with their defaults."""
 
 
 @dataclass(frozen=True)

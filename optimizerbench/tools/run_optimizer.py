@@ -10,7 +10,7 @@ import pydantic
 
 from optimizerbench import engine as engines
 from optimizerbench import field
-from optimizerbench.errors import InputError, unknown
+from optimizerbench.errors import InputError, advised, unknown
 from optimizerbench.records import Dtype, Measure, Run, Schedule, TaskRecord, as_setting
 from optimizerbench.task import get_task
 
@@ -71,7 +71,7 @@ def run_optimizer(
         _log.warning("%d runs went eager: %s", len(reasons), reasons[0])
     failed = [result for result in results if result.status == "failed"]
     if len(failed) == len(runs) and not any(np.isfinite(r.history[1:2]).any() for r in failed):
-        raise InputError(f"{entry.name} cannot take a step: {failed[0].message}")
+        raise InputError(f"{entry.name} cannot take a step: {advised([r.message for r in failed])}")
     if failed:
         message = "%s raised in %d of %d runs: %s"
         _log.warning(message, entry.name, len(failed), len(runs), failed[0].message)

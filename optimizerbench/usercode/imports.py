@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib.machinery
 import importlib.util
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -29,6 +30,20 @@ def file_of(spec: importlib.machinery.ModuleSpec) -> str:
 
 def text_of(spec: importlib.machinery.ModuleSpec) -> tuple[str, str]:
     return read(spec.origin) if spec.origin else (file_of(spec), "")
+
+
+def is_relative(file: tuple[str, str]) -> bool:
+    """Tell whether a file imports relative to a package that it lies in."""
+    return bool(re.search(r"^\s*from\s+\.", file[1], re.MULTILINE))
+
+
+def place_in_package(path: Path) -> tuple[Path, str]:
+    """Return the folder above a file's package, and the file's name as a module."""
+    top = path.parent
+    while (top.parent / "__init__.py").is_file():
+        top = top.parent
+    parts = path.relative_to(top.parent).with_suffix("").parts
+    return top.parent, ".".join(parts).removesuffix(".__init__")
 
 
 def named_in(files: Mapping[str, tuple[str, str]]) -> set[str]:

@@ -47,6 +47,9 @@ def describe(
         file = imports.read(path)
         module = f"{FILE_PREFIX}{digest(file[1])}"
         folder, given, place = path.parent, {module: file}, str(path)
+        if name and imports.is_relative(file):
+            folder, module = imports.place_in_package(path)
+            given = {}
     elif _is_users_package(where.partition(".")[0], base):
         module, folder, given, place = where, base.resolve(), {}, where
     else:
@@ -161,7 +164,10 @@ def undoing(code: Code) -> Iterator[None]:
 
 def explain(error: BaseException) -> str:
     """Return an exception in one line, with the last place in a user's file that it passed."""
-    return f"{type(error).__name__}: {error}{raised_at(error)}"
+    frames = traceback.extract_tb(error.__traceback__)
+    # A bare `assert` says nothing, and its own line says the most.
+    text = str(error) or (frames[-1].line if frames else "")
+    return f"{type(error).__name__}: {text}{raised_at(error)}"
 
 
 def raised_at(error: BaseException) -> str:
