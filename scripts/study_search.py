@@ -120,7 +120,8 @@ def once(suite: Suite, args: argparse.Namespace) -> Lines:
         standings = results.standings(task)
         finals = np.array([results.validation(task, name)[:, -1] for name in standings.names])
         losses = finals.mean(1)
-        clear = losses[:, None] - losses >= GAP
+        clear = losses[:, None] >= losses + GAP
+        np.fill_diagonal(clear, False)
         apart = (standings.p_values[clear] < LEVEL).sum()
         yield f"{task}: {apart} of {clear.sum()} pairs that differ by {GAP} are told apart"
         yield f"  their uncorrected p values: {np.sort(standings.uncorrected[clear]).round(4)}"

@@ -103,6 +103,23 @@ def test_a_lucky_setting_among_diverging_ones_does_not_win():
     assert 0.6 < np.median(winners) < 1.2
 
 
+def test_a_winner_whose_neighbours_both_diverge_gives_way():
+    seen = []
+
+    def loss(lr):
+        seen.append(lr)
+        return math.inf if lr > 1 or len(seen) > 12 else -lr
+
+    for repeat in range(10):
+        seen.clear()
+        assert searched(space("fromage"), loss, 14, repeat)[0]["lr"] < min(seen[-2:])
+
+
+def test_a_momentum_that_is_off_by_default_is_tried_off_and_on():
+    _, rounds = searched(space("sgd"), bowl(1))
+    assert {0, 0.9} < {setting["momentum"] for setting in tried(rounds)}
+
+
 def test_the_defaults_are_tried_and_then_improved_on():
     def loss(lr, betas, weight_decay):
         rates = math.log10((1 - betas[0]) / 0.5) ** 2 + math.log10((1 - betas[1]) / 0.05) ** 2

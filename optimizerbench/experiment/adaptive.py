@@ -185,7 +185,10 @@ class _Search:
         outcomes = {self._setting(position): o for position, o in self._outcomes.items()}
         own, larger, smaller = map(self._setting, (best, upper, lower))
         if outcomes[larger].diverged:
-            return own if outcomes[smaller].diverged else smaller
+            if not outcomes[smaller].diverged:
+                return smaller
+            safe = (p for p, outcome in self._outcomes.items() if not outcome.diverged)
+            return self._setting(next((p for p in safe if p[self._step] < min(steps)), best))
         return min(own if clear == step else larger, smaller, key=outcomes.__getitem__)
 
     def _clear_of_divergence(self, step: float) -> float:

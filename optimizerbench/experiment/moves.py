@@ -31,11 +31,14 @@ class Moves:
         """The axes that can move, but for the step size."""
         self._turns = itertools.cycle(sorted(free, key=lambda i: (i == step, draws.random())))
         self._signs = {index: 1 if draws.random() < 0.5 else -1 for index in free}
+        self._off = [i for i in free if axes[i].kind == "momentum" and axes[i].values == (0,)]
         self._origins: dict[Position, Position] = {}
 
     def around(self, ranked: Sequence[Position], count: int, progress: float) -> Iterator[Position]:
         """Yield moves without end. As `progress` nears 1 they shorten, and keep to the best."""
         best = ranked[0]
+        while self._off:
+            yield self._with_momentum(best, self._off.pop())
         if origin := self._origins.pop(best, None):  # What has just helped may help again.
             yield self._noted(best, list(map(_onward, self._axes, origin, best)))
         reach = _FIRST_REACH * (_LAST_REACH / _FIRST_REACH) ** progress
@@ -45,6 +48,14 @@ class Moves:
             yield self._noted(parent, self._moved(parent, reach))
         while True:
             yield tuple(self._between(*scales.limits(axis)) for axis in self._axes)
+
+    def _with_momentum(self, parent: Position, index: int) -> Position:
+        """Switch it on at the usual 0.9. Gradients then add up, so a smaller step goes as far."""
+        moved = list(parent)
+        moved[index] = -1.0
+        if self._step is not None:
+            moved[self._step] -= 0.5
+        return tuple(map(scales.inside, self._axes, moved))
 
     def _moved(self, parent: Position, reach: float) -> list[float]:
         turn, moved = next(self._turns), list(parent)
