@@ -89,6 +89,24 @@ def test_a_newcomer_gets_the_fields_budget_also_with_a_range(tmp_path):
     assert len({s["eps"] for s in settings(ob.load(tmp_path / "out"), "ackley-3", "Tiny")}) > 1
 
 
+def test_the_runs_length_is_given_also_while_a_convention_is_found(tmp_path):
+    class Paced(torch.optim.Optimizer):
+        def __init__(self, params, total_steps, lr=0.1, eps=0.5):
+            super().__init__(params, {"lr": lr / total_steps})
+
+        def step(self, closure=None):
+            closure()
+            for p in self.param_groups[0]["params"]:
+                p.data -= self.param_groups[0]["lr"] * p.grad
+
+    paced = {"optimizer": Paced, "space": {"eps": {"kind": "scale"}}}
+    results = ob.run(SUITE, tmp_path, optimizers=[paced], **HERE)
+    tried = settings(results, "sphere-4", "Paced")
+    assert {setting["total_steps"] for setting in tried} == {SUITE["steps"]}
+    assert len({setting["eps"] for setting in tried}) > 2
+    assert results.statuses("sphere-4", "Paced") == ["completed"] * 2
+
+
 def test_a_suite_that_ranks_by_final_loss_is_tuned_by_it(tmp_path):
     keys = {"tasks": ["rosenbrock-4"], "optimizers": ["adam", "lion"], "steps": 30}
     results = ob.run(SUITE, tmp_path, by="final", **keys, **HERE)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from optimizerbench.errors import OWN_STEP, InputError, unknown
-from optimizerbench.field import keywords, probing, reading
+from optimizerbench.field import keywords, kinds, probing, reading
 from optimizerbench.field.catalogue import fields, inherited, known
 from optimizerbench.field.space import space_of
 from optimizerbench.records import (
@@ -27,6 +27,7 @@ from optimizerbench.task.checks import check_name
 from optimizerbench.usercode import source
 
 _HEADS, _WIDTHS = ("n_head", "n_heads", "num_heads"), ("dim", "n_embd", "num_embeds", "d_model")
+_USUAL_STEPS = 1000
 Isolate = Callable[[Callable[[], Any]], Convention | str | None]
 """Calls a function where it can do no harm, and gives None if it does not come back."""
 
@@ -49,7 +50,7 @@ def get_entry(
     first, *others = conventions = probing.candidates(entry, convention)
     if not others:
         return dataclasses.replace(entry, convention=first)
-    given = dict(space_of(entry, own=space).middle) | dict(fixed or {})
+    given = _usual_keywords(entry, space or {}) | dict(fixed or {})
     in_groups = not probing.has_step_size(entry) and not keywords.is_open(source.load(entry.code))
     setting = as_setting({k: v for k, v in given.items() if k in entry.defaults or not in_groups})
     trial = functools.partial(probing.probe, entry, conventions, setting)
@@ -71,6 +72,15 @@ def _with_convention(entry: Entry, convention: Convention) -> Entry:
             recipe, hidden_only=recipe.hidden_only or convention.matrices_only
         ),
     )
+
+
+def _usual_keywords(entry: Entry, own: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the middle of the grid, and whatever else of the adaptive space is required."""
+    by_kind = {k: rule for k, rule in own.items() if isinstance(rule, Mapping) and "kind" in rule}
+    listed = {keyword: rule for keyword, rule in own.items() if keyword not in by_kind}
+    required = keywords.required(source.load(entry.code))
+    usual = kinds.adaptive_space(entry, _USUAL_STEPS, own=by_kind).middle
+    return {k: v for k, v in usual if k in required} | dict(space_of(entry, own=listed).middle)
 
 
 def _known_entry(typed: str) -> Entry:
