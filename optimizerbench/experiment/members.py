@@ -73,9 +73,9 @@ def _entries(name: str, described: Described) -> Iterator[Entry]:
     module, _, attribute = described.origin.partition(":")
     file = described.details.get("file")
     importable = (file or described.version) and not module.startswith(FILE_PREFIX)
+    stored = Convention(**dict(as_setting(described.details["protocol"])))
+    fixed = described.details["fixed"]
     for where in filter(None, (importable and module, file)):
-        stored = Convention(**dict(as_setting(described.details["protocol"])))
-        fixed = described.details["fixed"]
         with contextlib.suppress(InputError):  # Its file is gone, or no longer holds it.
             yield field.get_entry(f"{where}:{attribute}", fixed=fixed, isolate=lambda _: stored)
 
