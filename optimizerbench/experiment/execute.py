@@ -11,7 +11,7 @@ from typing import Any
 from optimizerbench.engine import check_engine, estimated_seconds, resolve_device
 from optimizerbench.errors import HarnessError, InputError, unknown
 from optimizerbench.experiment import members, needs, pools, samples
-from optimizerbench.experiment.broken import why_broken
+from optimizerbench.experiment.broken import tuning_failures, why_broken
 from optimizerbench.experiment.editions import Editions, as_released
 from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
 from optimizerbench.experiment.ledger import Ledger
@@ -229,6 +229,9 @@ class Experiment:
                 self._broken[name] = reason
                 for cell in own:
                     ledger.withdraw(cell, reason)
+            else:
+                for failures in filter(None, (tuning_failures(self._store, c) for c in own)):
+                    _log.warning(f"{name} {failures}")
 
     def _to_sample(self) -> list[Cell]:
         """Optimizers of earlier commands stay in the ranking, so a task may be tried with them."""

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from optimizerbench.records import Code, TaskRecord, digest
 from optimizerbench.task import generators
 from optimizerbench.task.examples import Epochs, Examples
-from optimizerbench.task.instance import instance
+from optimizerbench.task.instance import instance, keeps_state
 from optimizerbench.task.problem import Problem
 from optimizerbench.usercode import source
 
@@ -131,7 +131,9 @@ class _Holder(nn.Module):
 
 
 def problem_of(task: TaskRecord, seed: int, dtype: str = "float32", device: str = "cpu") -> Problem:
-    """Return one seed of a task of either kind."""
+    """Return one seed of a task of either kind, untouched by earlier runs."""
+    if keeps_state(task, dtype):
+        source.renew(task.code)
     return (Network if task.anatomy else instance)(task, seed, dtype, device)
 
 

@@ -13,6 +13,7 @@ from optimizerbench import field
 from optimizerbench.errors import InputError, advised, unknown
 from optimizerbench.records import Dtype, Measure, Run, Schedule, TaskRecord, as_setting
 from optimizerbench.task import get_task
+from optimizerbench.usercode import source
 
 _SEEDS = pydantic.TypeAdapter(list[pydantic.NonNegativeInt])
 _log = logging.getLogger("optimizerbench")
@@ -37,6 +38,7 @@ def run_optimizer(
     `seeds` lists the seeds, or counts them from 0. A run is +inf once it diverges or raises.
     With `validation`, return a training task's validation losses [seeds, points] instead.
     """
+    source.forget()
     entry = field.get_entry(optimizer, fixed=hyperparameters)
     setting = as_setting(hyperparameters or {})
     field.check_keywords(entry, dict(setting))

@@ -9,11 +9,13 @@ import dis
 import functools
 import hashlib
 import inspect
+import io
 import random
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,8 @@ class Contents:
     ) -> None:
         self.modules: set[str] = set()
         """The user's modules that were entered."""
+        self.iterators: list[str] = []
+        """The variables that lead to an iterator, which cannot be put back once it has moved."""
         self._is_users, self._steps_of = is_users, steps_of
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -173,6 +177,8 @@ class Contents:
         saved = data.clone() if tensor else data.copy()
         if tensor or data.flags.writeable:
             self._keep(_reset_array, data, saved)
+        if tensor:
+            self._keep(refill, vars(array), dict(vars(array)))
         self._note(str(data.dtype), tuple(data.shape))
         raw = saved.cpu().reshape(-1).view(torch.uint8).numpy() if tensor else saved
         self._hash.update(raw.tobytes())
@@ -192,6 +198,11 @@ class Contents:
     def _object(self, value: Any) -> None:
         """Take an object apart as pickle would. Of one that it refuses, only the type counts."""
         self._walk(type(value))
+        own = self._is_users(type(value).__module__)
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not own:
+            self.iterators.append(self._variable)
+        if isinstance(value, threading.local):
+            self._container(vars(value))
         try:
             parts = value.__reduce_ex__(4)
         except Exception:
@@ -203,6 +214,8 @@ class Contents:
             self._keep(_reset_generator, value, parts[2])
         elif len(parts) > 2 and isinstance(getattr(value, "__dict__", None), dict):
             self._keep(refill, vars(value), dict(vars(value)))
+        if own:
+            self._keep(_reset_slots, value, _slots(value))
         self._walk_all(tuple(part) if isinstance(part, Iterator) else part for part in parts)
 
 
@@ -246,6 +259,22 @@ def _reset_class(cls: type, members: dict[str, Any]) -> bool:
             setattr(cls, name, members[name])
         else:
             delattr(cls, name)
+    return bool(changed)
+
+
+def _slots(value: Any) -> dict[str, Any]:
+    members = (each for cls in type(value).__mro__ for each in vars(cls).items())
+    names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
+    return {name: getattr(value, name, _ABSENT) for name in names}
+
+
+def _reset_slots(value: Any, saved: dict[str, Any]) -> bool:
+    changed = [name for name, found in _slots(value).items() if found is not saved[name]]
+    for name in changed:
+        if saved[name] is _ABSENT:
+            object.__delattr__(value, name)
+        else:
+            object.__setattr__(value, name, saved[name])
     return bool(changed)
 
 

@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from optimizerbench.records import Code
 from optimizerbench.usercode import imports, inputs, watch
 from optimizerbench.usercode.contents import Contents
@@ -47,9 +49,14 @@ class Copy:
         """The modules that it found on disk."""
         self.inputs = inputs.Inputs(code.folder)
         self.search = [code.folder, *sys.path] if code.live is None else sys.path
+        self._code, self._depth = code, 0
+        self._dtype = torch.get_default_dtype()
+        self.renew()
+
+    def renew(self) -> None:
+        """Have its modules executed again, from the same text, when they are next used."""
         self.late = Contents(None, is_users_module)
         """The modules that were first imported inside a function, as they were then."""
-        self._code, self._depth = code, 0
         self._modules: dict[str, ModuleType] = {}
         self._answers: dict[tuple[Any, ...], Any] = {}
 
@@ -67,7 +74,7 @@ class Copy:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Let the copy's code run, with its own modules and its own `sys.path`."""
+        """Let the copy's code run, with its own modules, `sys.path` and default dtype."""
         changes = [
             (sys, "path", self.search),
             (sys, "dont_write_bytecode", True),
@@ -80,10 +87,11 @@ class Copy:
             setattr(*change)
         sys.meta_path.insert(0, self)
         watch.watched.append(self.inputs)
+        usual = _with_default_dtype(self._dtype)
         try:
             yield
         finally:
-            self.search = sys.path
+            self.search, self._dtype = sys.path, _with_default_dtype(usual)
             watch.watched.pop()
             sys.meta_path.remove(self)
             for change in before:
@@ -170,6 +178,13 @@ class Copy:
                 if _first_seen.setdefault(module, present) != present:
                     return False
         return True
+
+
+def _with_default_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Set the default dtype, and return the one before."""
+    if (before := torch.get_default_dtype()) != dtype:
+        torch.set_default_dtype(dtype)
+    return before
 
 
 def _is_kept(top: str) -> bool:

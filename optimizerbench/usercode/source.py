@@ -67,6 +67,11 @@ def describe_live(value: Any) -> Code:
     if not is_users_module(module) and getattr(sys.modules[module], name, None) is value:
         return describe(f"{module}:{name}")
     contents = Contents(value, is_users_module, without_docstring)
+    for variable in contents.iterators:
+        raise InputError(
+            f"{name} reaches an iterator through `{variable}`, so each run would go on where the "
+            "last one stopped; make the iterator in the optimizer's constructor"
+        )
     # A worker that imported these would run what is on disk now, which may have been edited.
     for entered in contents.modules & sys.modules.keys():
         cloudpickle.register_pickle_by_value(sys.modules[entered])
@@ -135,20 +140,33 @@ def inputs_of(code: Code) -> dict[str, str]:
     return {name: found for name, found in inputs.report().items() if name not in own}
 
 
-def undo_of(code: Code) -> Callable[[], list[str]]:
+def undo_of(code: Code, function: Any = None) -> Callable[[], list[str]]:
     """Return a function that puts back all that a user's code can reach, and names what changed.
 
-    The reach of an installed optimizer ends at its package.
+    The reach of an installed optimizer ends at its package. That of a task is its `function`'s.
     """
     top = code.origin.replace(":", ".").partition(".")[0]
     if top in SHIPPED_PACKAGES and code.live is None:
-        return list
+        return lambda: []
 
     def enters(module: str) -> bool:
         return is_users_module(module) or (code.live is None and module.partition(".")[0] == top)
 
-    kept = [Contents(load(code), enters), *([copies.of(code).late] if code.copy else [])]
-    return lambda: [name for contents in kept for name in contents.restore()]
+    def undo() -> list[str]:
+        iterators = [name for contents in kept for name in contents.iterators]
+        if iterators:
+            renew(code)
+        return [name for contents in kept for name in contents.restore()] + iterators
+
+    kept = [Contents(function or load(code), enters)]
+    kept += [copies.of(code).late] if code.copy else []
+    return undo
+
+
+def renew(code: Code) -> None:
+    """Have the same text executed again when it is next loaded."""
+    if code.copy:
+        copies.of(code).renew()
 
 
 @contextlib.contextmanager

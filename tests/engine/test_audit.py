@@ -94,6 +94,17 @@ def test_a_dropped_late_phase_is_caught_where_it_starts(monkeypatch):
 
 
 @pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("optimum", [1, 1e6])
+def test_a_run_that_ends_far_from_a_tiny_start_is_judged(monkeypatch, tmp_path, optimum):
+    (tmp_path / "far.py").write_text(
+        f"BOX, SHIFTED = (-1e-6, 1e-6), False\ndef loss(z): return (z - {optimum}).square().sum()"
+    )
+    drop_the_late_phase(monkeypatch)
+    with pytest.raises(engine.Refuted, match="in update 28"):
+        compute(fresh(Phases), f"{tmp_path}/far.py-16", lr=0.003)
+
+
+@pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize(("lr", "update"), [(0.05, "10"), (1e-3, r"\d+0")])
 def test_an_error_of_one_percent_in_one_of_several_graphs_is_caught(monkeypatch, lr, update):
     usual = calls._FORMS["addcmul"]

@@ -53,7 +53,7 @@ def retrace(block: Block, run: Run, itinerary: Itinerary, history: np.ndarray) -
             follower.drive()
         follower.compare_the_last_step()
     except (states.Parted, Untraceable) as error:
-        lost = rounding.is_lost(follower.position, follower.problem.start)
+        lost = rounding.is_lost(follower.position, follower.problem.start, follower.losses)
         if lost or rounding.has_exploded(follower.losses, run.dtype):
             return False
         where = f"in update {follower.update}" if follower.update else "at the start"

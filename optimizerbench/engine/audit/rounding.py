@@ -26,6 +26,8 @@ _OF_OTHERS = 0.1
 _NUDGE, _SPREADS = 5, 4
 _COARSE_NUDGE = 1e-3
 _COARSE = 0.01
+_FALL = 0.1
+_EXPLOSION = 100
 
 
 def excess(real: Values, compiled: Values, before: Values, start: Tensor) -> dict[Slot, Tensor]:
@@ -113,19 +115,21 @@ def _is_narrow(node: Node) -> bool:
     return node.meta["spec"] is not None and node.meta["spec"].dtype in NARROW
 
 
-def is_lost(position: Tensor, start: Tensor) -> bool:
+def is_lost(position: Tensor, start: Tensor, losses: Sequence[float]) -> bool:
     """Tell whether a run is so far out that neighbouring floats skip over the task's features.
 
-    Its gradients are then made of rounding alone, which differs between the engines.
+    Its gradients are then made of rounding alone, which differs between the engines. A run whose
+    loss has fallen is where it should be, however far that is from the start.
     """
     spacing = position.abs().max() * torch.finfo(start.dtype).eps
-    return bool(spacing > _COARSE * start.abs().max())
+    has_fallen = bool(losses) and losses[-1] < losses[0] - _FALL * abs(losses[0])
+    return bool(spacing > _COARSE * start.abs().max().clamp(min=1)) and not has_fallen
 
 
 def has_exploded(losses: Sequence[float], dtype: str) -> bool:
     """Tell whether squares are about to overflow. Where they do depends on a kernel's order."""
     limit = math.sqrt(torch.finfo(getattr(torch, dtype)).max)
-    return bool(losses) and abs(losses[-1]) > max(limit, abs(losses[0]) / _COARSE)
+    return bool(losses) and abs(losses[-1]) > max(limit, _EXPLOSION * abs(losses[0]))
 
 
 def _precision(values: Tensor, dtype: torch.dtype) -> torch.dtype:

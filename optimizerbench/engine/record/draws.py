@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from optimizerbench.engine.record.refusal import Untraceable
 from optimizerbench.engine.record.scalars import Scalar, as_tensor
-from optimizerbench.engine.record.tensors import untracked
+from optimizerbench.engine.record.tensors import NARROW, untracked
 from optimizerbench.task.noise import Noise, fold
 
 _Generator = torch.Generator
@@ -79,6 +79,8 @@ class _Draws(TorchFunctionMode):
         like, args, values = _template(name, args, values)
         dtype = kwargs.get("dtype") or (like.dtype if isinstance(like, Tensor) else None)
         dtype = dtype or (torch.int64 if name == "randint" else torch.get_default_dtype())
+        if dtype in NARROW and draw in (_DRAWS["rand"], _uniform):
+            raise Untraceable("it draws uniform numbers in 16 bits, which rounding would skew")
         shape = like.shape if isinstance(like, Tensor) else like
         result = draw(stream.noise(dtype), shape, *args, **values).to(dtype)
         out = like if name.endswith("_") else kwargs.get("out")
@@ -123,23 +125,31 @@ def _template(name: str, args: Any, values: dict[str, Any]) -> tuple[Any, Any, d
 
 
 def _normal(noise: Noise, shape: Any, mean: Any = 0.0, std: Any = 1.0) -> Tensor:
-    if not (std >= 0).all() if isinstance(std, Tensor) else not std >= 0:
-        raise RuntimeError("a negative or NaN standard deviation")
+    _require(std >= 0, "a standard deviation of at least 0")
     return noise.normal(shape) * std + mean
 
 
 def _uniform(noise: Noise, shape: Any, low: Any = 0.0, to: Any = 1.0, **named: Any) -> Tensor:
     low = named.get("from", low)
+    _require(low <= to, "bounds in rising order")
     return noise.uniform(shape) * (to - low) + low
 
 
 def _randint(noise: Noise, shape: Any, *bounds: int, **named: int) -> Tensor:
     *low, high = (*bounds, *(named[key] for key in ("low", "high") if key in named))
+    _require(sum(low) < high, "bounds in rising order")
     return noise.integers(high - sum(low), shape) + sum(low)
 
 
 def _bernoulli(noise: Noise, shape: Any, p: Any = 0.5) -> Tensor:
+    _require((p >= 0) & (p <= 1) if isinstance(p, Tensor) else 0 <= p <= 1, "a probability")
     return noise.uniform(shape) < p
+
+
+def _require(holds: Any, expected: str) -> None:
+    """Raise where torch's own function would."""
+    if not (holds.all() if isinstance(holds, Tensor) else holds):
+        raise RuntimeError(f"a draw expects {expected}")
 
 
 _NOT_VALUES = {"generator", "dtype", "device", "layout", "memory_format", "requires_grad", "out"}

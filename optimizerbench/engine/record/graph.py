@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -47,6 +47,16 @@ class Graph:
             stage = max([self.stage, *(arg.meta["stage"] for arg in node.all_input_nodes)])
             node.meta.update(spec=spec, stage=stage)
         return self._nodes[key]
+
+    def varying(self, places: Container[str]) -> set[Node]:
+        """Return the nodes that depend on the run's seed, given the slots that do."""
+        found: set[Node] = set()
+        for node in self.fx.nodes:
+            kind, what, *_ = node.meta.get("source", ("", ""))
+            seeded = kind == "given" or (kind == "slot" and what.place.rstrip("#") in places)
+            if seeded or not found.isdisjoint(node.all_input_nodes):
+                found.add(node)
+        return found
 
     def item(self, results: Node, index: int, spec: Spec) -> Node:
         return self.call(operator.getitem, (results, index), {}, spec)

@@ -37,6 +37,8 @@ class Recording:
     constants: dict[int, Tensor]
     undo: Callable[[], list[str]]
     """Puts back what the code can reach outside the optimizer, which no step may change."""
+    varying: set[str]
+    """The places in the state that depend on the run's seed, in all steps so far."""
     draws: bool = False
     fixed_seeds: set[int] = field(default_factory=set)
 
@@ -168,17 +170,25 @@ class Pass(TorchFunctionMode):
     def _is_fixed(self, seed: Any) -> bool:
         if type(seed) is Scalar and seed.name:
             raise Untraceable("it keeps a seeded generator, or seeds one with a count")
-        if fixed := type(seed) is not Scalar and not isinstance(seed, Tensor):
+        if type(seed) is not Scalar and not isinstance(seed, Tensor):
             self._recording.fixed_seeds.add(seed)
-        return fixed
+            return True
+        node = self.node(seed if isinstance(seed, Tensor) else seed.tensor)
+        if node not in self.graph.varying(self._recording.varying):
+            raise Untraceable("it seeds a generator from a tensor that is the same in every run")
+        return False
 
     def _outcome(self, snapshot: Snapshot) -> Outcome:
         scalars = {k: v for k, v in snapshot.numbers.items() if type(v) is Scalar}
         require_current(*(scalar.path for scalar in scalars.values()))
+        tensors = {place: self.node(tensor) for place, tensor in snapshot.tensors.items()}
+        data = {place: self.node(v.tensor) for place, v in scalars.items() if not v.name}
+        varying = self.graph.varying(self._recording.varying)
+        self._recording.varying |= {p for p, node in (tensors | data).items() if node in varying}
         return Outcome(
             snapshot,
-            {place: self.node(tensor) for place, tensor in snapshot.tensors.items()},
-            {place: self.node(v.tensor) for place, v in scalars.items() if not v.name},
+            tensors,
+            data,
             self.losses,
             self._faults,
             any(_asserts_equality(node, side) for node, side in self.decisions.items()),

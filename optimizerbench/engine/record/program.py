@@ -20,6 +20,7 @@ from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
 from optimizerbench.records import Run, Setting
 from optimizerbench.task import Instance, instance
+from optimizerbench.task.instance import keeps_state
 from optimizerbench.usercode import source
 
 MAX_TRACES = 128
@@ -54,9 +55,12 @@ class Program:
         self.problem = instance(sample.task, 0, sample.dtype)
         self._starts: dict[str, State] = {}
         self._states: dict[Hashable, State] = {}
+        self._varying: set[str] = set()
 
     def itinerary(self, setting: Setting) -> Itinerary:
         """Work out a setting's host numbers for a whole run. Raises `Untraceable`."""
+        if keeps_state(self._run.task, self._run.dtype):
+            raise Untraceable("the task's loss keeps state from one call to the next")
         numbers: Sequence[Any] = _floats(setting)
         state = self._starts.setdefault(repr(_with_floats(setting, lambda: float)), State())
         traces: list[Trace] = []
@@ -86,7 +90,8 @@ class Program:
         return Itinerary(tuple(traces), _as_rows(tape, [len(trace.columns) for trace in traces]))
 
     def _record(self, state: State, numbers: Sequence[Any], setting: Setting) -> Trace:
-        recording = Recording(Graph(), HostCode(), {}, source.undo_of(self._run.entry.code))
+        undo = source.undo_of(self._run.entry.code)
+        recording = Recording(Graph(), HostCode(), {}, undo, self._varying)
         names = [f"h{index}" for index in range(len(numbers))]
 
         def scalars(path: Pass) -> list[Scalar]:
