@@ -17,8 +17,8 @@ from optimizerbench.suite import read_suite
 from optimizerbench.tools.check.subject import Subject
 
 GOALS = {"words": 4.3, "fashion": 1.4, "autoencoder": 8.0}
-"""Validation losses about halfway from the best constant prediction to tuned AdamW."""
-SIZES = (1e-2, 0.3, 3.0, 1e-3, 0.05, 30.0, 1e-4, 1e3)
+"""Validation losses well below those of a constant prediction: 4.49, 2.30 and about 15.7."""
+SIZES = (1e-2, 0.3, 3.0, 1e-3, 0.05, 30.0, 1e-4, 1e3, 0.1, 0.2, 1.0, 3e-3)
 
 
 def trial(cell: Cell, size: float) -> dict:

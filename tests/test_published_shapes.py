@@ -10,6 +10,7 @@ from test_training import NET, assert_same, by_hand, computed, split
 
 import optimizerbench as ob
 from optimizerbench import field
+from optimizerbench.tools.compare import contest
 
 LR = 0.02
 
@@ -88,6 +89,16 @@ class InTheGradient(torch.optim.Optimizer):
         sgd(group["params"], group["lr"])
         for p in group["params"]:
             p.grad.mul_(1 - group["momentum"])
+
+
+class TwoRates(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.1, vector_lr=1e-3):
+        super().__init__(params, {"lr": lr, "vector_lr": vector_lr})
+
+    def step(self):
+        (group,) = self.param_groups
+        for p in group["params"]:
+            sgd([p], group["lr" if p.ndim > 1 else "vector_lr"])
 
 
 class Slow:
@@ -228,7 +239,7 @@ def test_a_kept_gradient_and_a_wrapper():
     np.testing.assert_allclose(ours(Slow), expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("cls", [AuxiliaryGroups, Lists, Slow])
+@pytest.mark.parametrize("cls", [AuxiliaryGroups, Lists, Slow, TwoRates])
 def test_its_step_size_is_tuned_wherever_it_lies(cls, tmp_path):
     suite = {"tasks": "sphere-4", "optimizers": [cls], "seeds": 1, "steps": 4}
     results = ob.run(
@@ -318,3 +329,31 @@ def test_a_file_inside_a_package(tmp_path, monkeypatch):
     stored = ob.run(suite, tmp_path / "field", jobs=0, tuning={"method": "grid"})
     more = ob.compare("sgd", against=stored, seeds=2, out=tmp_path / "out", jobs=0)
     assert set(more.standings().names) == {"Mine", "sgd"}
+
+
+@pytest.fixture(scope="module")
+def small_field(tmp_path_factory):
+    tasks = ["sphere-4", "matrix-quadratic-16"]
+    suite = {"tasks": tasks, "optimizers": "sgd", "seeds": 2, "steps": 8}
+    return ob.run(suite, tmp_path_factory.mktemp("field"), jobs=0, tuning={"method": "grid"})
+
+
+def test_compare_says_where_a_rule_for_matrices_never_runs(small_field):
+    notes = ob.compare(Lists, InTheGradient, against=small_field, jobs=0).as_json()["notes"]
+    idle = [note.partition(":")[0] for note in notes if "rule for matrices never runs" in note]
+    assert idle == ["Lists on sphere-4"]
+
+
+def test_a_comparison_runs_while_another_one_does(small_field, monkeypatch):
+    usual, inner = contest._run, []
+
+    def run_another_meanwhile(experiment, *rest):
+        monkeypatch.setattr(contest, "_run", usual)
+        with experiment._store.locked():
+            inner.append(ob.compare(Slow, against=small_field, jobs=0))
+        return usual(experiment, *rest)
+
+    monkeypatch.setattr(contest, "_run", run_another_meanwhile)
+    outer = ob.compare(Lists, against=small_field, jobs=0)
+    assert set(outer.standings().names) == {"Lists", "sgd"}
+    assert set(inner[0].standings().names) == {"Slow", "sgd"}

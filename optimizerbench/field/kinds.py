@@ -51,9 +51,7 @@ def _shipped_rules(entry: Entry) -> Rules:
 
 
 def _rules_by_name(entry: Entry, shipped: Rules) -> Rules:
-    kinds: dict[str, str] = {}
-    for keyword, kind in _matches(entry.defaults):
-        kinds.setdefault(keyword, kind)
+    kinds = kinds_of(entry.defaults)
     first = {kind: keyword for keyword, kind in reversed(kinds.items()) if keyword not in shipped}
     step = next((first[kind] for kind in ("step size", *_FOLLOWING, "scale") if kind in first), "")
     rules: dict[str, Any] = {"lr": {"kind": "step size"}}  # for `like`, also where there is none
@@ -69,6 +67,14 @@ def _rules_by_name(entry: Entry, shipped: Rules) -> Rules:
         elif kind in _KINDS and kind != "step size":
             rules[keyword] = {"kind": kind}
     return rules
+
+
+def kinds_of(defaults: Mapping[str, Any]) -> dict[str, str]:
+    """Return what each keyword is, as far as its name and its default tell."""
+    kinds: dict[str, str] = {}
+    for keyword, kind in _matches(defaults):
+        kinds.setdefault(keyword, kind)
+    return kinds
 
 
 def _matches(defaults: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

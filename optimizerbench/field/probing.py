@@ -77,12 +77,24 @@ def probe(entry: Entry, conventions: Sequence[Convention], setting: Setting) -> 
     return min(conventions, key=lambda each: _misses_a_closure(entry, each, setting))
 
 
+def has_matrix_rule(entry: Entry, setting: Setting) -> bool:
+    """Tell whether it takes other steps on a matrix than on the same numbers as a vector."""
+    flat, square = (_Trial(entry, setting, VECTOR, shape=s) for s in ((16,), (4, 4)))
+    if not (flat.moves and square.moves):
+        return False
+    shared = min(len(flat.losses), len(square.losses))
+    return not np.allclose(flat.losses[:shared], square.losses[:shared], rtol=1e-4)
+
+
 class _Trial(Loop):
     """A short run, which may call one more method of the optimizer before each step."""
 
-    def __init__(self, entry: Entry, setting: Setting, task: str, calling: str = "") -> None:
+    def __init__(
+        self, entry: Entry, setting: Setting, task: str, calling: str = "", shape: Any = ()
+    ) -> None:
         run = Run(entry, setting, get_task(task), 0, _STEPS)
-        super().__init__(run, instance(run.task, 0))
+        problem = instance(run.task, 0)
+        super().__init__(run, replace(problem, shapes=(shape,)) if shape else problem)
         self.convention, self._task, self._calling = entry.convention, task, calling
         with one_thread(), contextlib.redirect_stdout(io.StringIO()):
             self.drive()

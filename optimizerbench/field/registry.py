@@ -11,6 +11,7 @@ from typing import Any
 from optimizerbench.errors import OWN_STEP, InputError, unknown
 from optimizerbench.field import keywords, kinds, probing, reading
 from optimizerbench.field.catalogue import fields, inherited, known
+from optimizerbench.field.kinds import kinds_of
 from optimizerbench.field.space import space_of
 from optimizerbench.records import (
     STEP_SIZES,
@@ -117,6 +118,9 @@ def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
     quirks = _fitted(parent or {}, make, accepted)
     if "lr" not in accepted:
         quirks["space"] = {k: {"like": "lr"} for k in STEP_SIZES if k in accepted} | quirks["space"]
+    elif parent is None:
+        second = [k for k, kind in kinds_of(accepted).items() if kind == "second step size"]
+        quirks["space"] = {keyword: {"same_as": "lr"} for keyword in second}
     if "base_optimizer" in keywords.required(make):
         quirks["classes"] = {"base_optimizer": "torch.optim:SGD"}
     quirks["recipe"] = _usual_recipe(make, accepted) | quirks.get("recipe", {})

@@ -188,6 +188,8 @@ def _remarks(placings: Placings, name: str, task: str) -> Iterator[str]:
     if cell.skipped:
         yield f"skipped, so it has no overall place: it {cell.skipped}"
         return
+    if (name, task) in placings.idle_rules:
+        yield "its rule for matrices never runs on one vector, so this place says nothing of it"
     if fixed := results.manifest.optimizers[name].details["fixed"]:
         yield f"fixed: {captions.setting(as_setting(fixed))}"
     yield f"{cell.engine} engine" + (f", since {cell.why_eager}" if cell.why_eager else "")

@@ -1,6 +1,8 @@
 """Run what a comparison lacks: the newcomers, and the field only where it is not stored."""
 
+import contextlib
 import functools
+import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +13,9 @@ from optimizerbench.errors import InputError
 from optimizerbench.experiment.broken import why_broken
 from optimizerbench.experiment.contestants import Contestant
 from optimizerbench.experiment.execute import Experiment
+from optimizerbench.experiment.members import is_users
 from optimizerbench.experiment.plan import Cell
+from optimizerbench.field.probing import has_matrix_rule
 from optimizerbench.records import digest
 from optimizerbench.results import Results
 from optimizerbench.results.store import Store
@@ -77,18 +81,46 @@ class Contest:
         left: dict[str, dict[str, Any]] = {name: {} for name in self._members}
         left |= {c.entry.name: untuned(c) for c in self._newcomers}
         training = [task.name for task in self._tasks if task.anatomy is not None]
-        return Comparison(self._suite, sources, left, training)
+        comparison = Comparison(self._suite, sources, left, training)
+        comparison.idle_rules = self._idle_rules()
+        return comparison
+
+    def _idle_rules(self) -> set[tuple[str, str]]:
+        """Return (optimizer, task) wherever it has a rule for matrices and the task has none."""
+        flat = [t.name for t in self._tasks if all(len(shape) < 2 for shape in t.shapes)]
+        shipped = [n for n in self._members if not is_users(self.stored.manifest.optimizers[n])]
+        placed = [*self._newcomers, *(contestant_of(self.stored, name) for name in shipped)]
+        ruled = [c for c in placed if flat and has_matrix_rule(c.entry, c.space.middle)]
+        return {(c.entry.name, task) for c in ruled for task in flat}
 
     def _compute(self, out: Path | None, device: str, engine: str) -> Results:
         if device == "auto" and self.stored.manifest.device == "cpu":
             device = "cpu"  # It rounds as the field did.
         key = digest(str(self.stored.folder.resolve()), device, engine)
-        folder, only = out or resources.cache() / "compare" / key, out is None
-        experiment = Experiment(self._cells, folder, device, engine, only=only)
-        if len(self._cells) > len(self.own) > 0:  # The field does not run for a broken newcomer.
-            alone = Experiment(self.own, folder, device, engine, only=only)
-            _run(alone, self._newcomers, *self._limits)
-        return _run(experiment, self._newcomers, *self._limits)
+        with contextlib.nullcontext(out) if out else _free_folder(key) as folder:
+            experiment = Experiment(self._cells, folder, device, engine, only=not out)
+            if len(self._cells) > len(self.own) > 0:  # The field waits for a working newcomer.
+                alone = Experiment(self.own, folder, device, engine, only=not out)
+                _run(alone, self._newcomers, *self._limits)
+            return _run(experiment, self._newcomers, *self._limits)
+
+
+@contextlib.contextmanager
+def _free_folder(key: str) -> Iterator[Path]:
+    """Hold a field's folder in the cache, or a further one while other comparisons hold that."""
+    import filelock
+
+    for name in itertools.chain([key], (f"{key}-{n}" for n in itertools.count(2))):
+        folder = resources.cache() / "compare" / name
+        try:
+            held = filelock.FileLock(folder.with_suffix(".lock")).acquire(blocking=False)
+        except filelock.Timeout:
+            continue
+        except OSError as error:
+            raise InputError(f"cannot write to {folder.parent}: {error.strerror}") from error
+        with held:
+            yield folder
+        return
 
 
 def _field_cells(

@@ -27,6 +27,8 @@ class Placings(Ranked):
         self.sources, self.newcomers = sources, list(untuned)
         self.untuned = untuned
         """Each newcomer's numeric keywords that kept their defaults."""
+        self.idle_rules: Collection[tuple[str, str]] = ()
+        """(optimizer, task) wherever a rule for matrices has no matrix to work on."""
         self._cells = {
             task: {n: cell for n, results in held.items() if (cell := results.cells(task).get(n))}
             for task, held in sources.items()
