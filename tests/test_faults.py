@@ -369,7 +369,7 @@ def test_a_smaller_command_loses_nothing_and_says_so(tmp_path, computed, caplog)
 
 
 def test_a_gpu_unit_is_whole_blocks_of_a_few_seconds():
-    sample = SimpleNamespace(steps=1000, task=SimpleNamespace(dim=100_000))
+    sample = SimpleNamespace(steps=1000, task=SimpleNamespace(dim=100_000, anatomy=None))
     each = engine.estimated_seconds(sample, "compiled", "cuda:1")
     assert 128 * each == pytest.approx(0.2, rel=0.05)
     assert [len(unit) for unit in units.split(range(4000), sample, each, 128, 1)] == [

@@ -357,8 +357,8 @@ def test_another_rounding_is_no_difference_even_in_chaos(name, lr, monkeypatch):
     def history_of(run):
         return engine.compute([run], "eager", "cpu")[0].history
 
-    def rounded_otherwise(problem, point, evaluation):
-        return loss_of(problem, [x * 3 / 3 for x in point], evaluation) * 7 / 7
+    def rounded_otherwise(problem, point, *draw):
+        return loss_of(problem, [x * 3 / 3 for x in point], *draw) * 7 / 7
 
     sample = Run(field.get_entry(name), (("lr", lr),), ob.get_task("rastrigin-16"), 0, 200)
     loss_of = Instance.loss_of

@@ -38,7 +38,7 @@ def run_optimizer(
     `seeds` lists the seeds, or counts them from 0. A run is +inf once it diverges or raises.
     With `validation`, return a training task's validation losses [seeds, points] instead.
     """
-    source.forget()
+    source.forget(tasks=False)  # A task's data are made again only if what it read has changed.
     entry = field.get_entry(optimizer, fixed=hyperparameters)
     setting = as_setting(hyperparameters or {})
     field.check_keywords(entry, dict(setting))

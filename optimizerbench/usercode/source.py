@@ -88,10 +88,10 @@ def afresh(code: Code) -> Code:
     return dataclasses.replace(code, copy=uuid.uuid4().hex)
 
 
-def forget() -> None:
+def forget(tasks: bool = True) -> None:
     """Have a user's code executed anew when it is next described, whatever it was seen to read."""
     for identity, code in list(_described.items()):
-        if not code.shipped:
+        if not code.shipped and (tasks or ":" in code.origin):
             copies.drop(_described.pop(identity))
 
 
