@@ -43,8 +43,9 @@ def stepping(rule):
             super().__init__(params, {"lr": lr})
 
         def step(self):
-            (p,) = self.param_groups[0]["params"]
-            p.data -= rule(self.param_groups[0]["lr"], p.grad, p.data)
+            for group in self.param_groups:
+                for p in group["params"]:
+                    p.data -= rule(group["lr"], p.grad, p.data)
 
     return Made
 
@@ -52,9 +53,9 @@ def stepping(rule):
 @pytest.mark.parametrize(
     ("rule", "faults", "notes"),
     [
-        (lambda lr, g, x: -lr * g.sign(), ["descent", "direction"], []),
+        (lambda lr, g, x: -lr * g.sign(), ["descent", "direction", "network", "each tensor"], []),
         (lambda lr, g, x: 0.1 * g, ["step size"], []),
-        (lambda lr, g, x: lr * g / g.norm(), ["finite"], []),
+        (lambda lr, g, x: lr * g / g.norm(), ["finite", "zeros"], []),
         (lambda lr, g, x: lr * g * (1 + int.from_bytes(os.urandom(2)) / 2**16), ["repeatable"], []),
         (lambda lr, g, x: lr * (g + 0.1 * x), [], ["offset"]),
         (lambda lr, g, x: lr * torch.tensor(g.numpy()), [], ["twins", "engine"]),
@@ -66,6 +67,15 @@ def test_each_fault_is_told_from_the_others(rule, faults, notes):
     assert all(report.findings[name].verdict == "note" for name in notes)
     if "engine" in notes:
         assert "test_check.py" in report.findings["engine"].detail
+
+
+def test_twins_and_the_engine_are_judged_on_a_matrix_too(compiler):
+    def rule(lr, g, x):
+        return lr * torch.tensor(g.numpy()) if g.dim() > 1 else lr * g.sign()
+
+    findings = ob.check(stepping(rule)).findings
+    assert findings["twins"].detail == "on a matrix only it equals sgd"
+    assert findings["engine"].detail.startswith("on a matrix it runs eagerly")
 
 
 def test_the_list_shows_engine_space_twins_and_skips(capsys, monkeypatch, tmp_path):

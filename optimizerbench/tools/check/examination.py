@@ -1,34 +1,34 @@
-"""The questions that `check` asks. Each gives a verdict and what was measured."""
+"""The questions that `check` asks on a function of one tensor."""
 
 import dataclasses
 import functools
 import sys
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
 from optimizerbench import engine, field
-from optimizerbench.errors import InputError
+from optimizerbench.errors import InputError, advised
 from optimizerbench.field.probing import TRIAL_TASKS
-from optimizerbench.records import Entry, Run, as_setting
+from optimizerbench.records import Run, as_setting
 from optimizerbench.task import Instance, get_task, instance
 from optimizerbench.tools.check import twins
 from optimizerbench.tools.check.subject import Subject
+from optimizerbench.tools.check.verdicts import DESCENT, Judgement, failure
 from optimizerbench.tools.check.walks import Walk, centred, walk
 
-Verdict = Literal["ok", "note", "fault"]
-Judgement = tuple[Verdict, str]
-
 _FEW_UPDATES, _UPDATES, _MANY_UPDATES, _SEEDS = 10, 100, 1000, 8
-_DESCENT = 0.9  # the share of the first loss that counts as having descended
+_NEAR = 0.01  # shrinks the problem to the size of a network's weights
 _VISIBLE = 1e-4  # a relative change well above float32's rounding
 
 
 class Examination:
     """It uses Sphere with a vector offset, or a matrix task if the optimizer takes no vector."""
 
-    def __init__(self, entry: Entry) -> None:
-        self._entry, self._subject = entry, Subject.of(entry)
+    def __init__(self, subject: Subject) -> None:
+        entry = subject.entry
+        self._entry, self._subject = entry, subject
         field.check_required(entry, self._subject.at(None))
         reasons = []
         for name in TRIAL_TASKS:
@@ -40,11 +40,13 @@ class Examination:
             self._walks = {size: self._walk(size, updates=_UPDATES) for size in self._subject.sizes}
             if not all(messages := [each.message for each in self._walks.values()]):
                 return
-            reasons.append(f"fails on every setting: {max(messages, key=messages.count)}")
+            reasons.append(f"fails on every setting: {advised(messages)}")
         raise InputError(f"{entry.name} {reasons[0]}")
 
     def descends(self) -> Judgement:
-        """One that starts slowly gets as long as a real run."""
+        """One that starts slowly gets as long as a real run. A constraint may keep it from a
+        minimum that is far from the origin.
+        """
         longer = ((s, self._walk(s, updates=_MANY_UPDATES)) for s in self._subject.sizes)
         for walks in (self._walks.items(), longer):
             ends = {size: float(self._ratios(each)[-1]) for size, each in walks if each.sound}
@@ -52,9 +54,15 @@ class Examination:
                 return "fault", f"no run on {self._task.name} stays finite"
             best = min(ends, key=ends.__getitem__)
             text = f"{self._task.name} ends at {ends[best]:.2g} times its first loss"
-            if ends[best] < _DESCENT:
+            if ends[best] < DESCENT:
                 return "ok", f"{text} {self._subject.named(best)}"
-        return "fault", f"{text} at best, after {_MANY_UPDATES:,} updates"
+        text = f"{text} at best, after {_MANY_UPDATES:,} updates"
+        start, offset = _NEAR * self._problem.start, _NEAR * self._problem.offset
+        near = dataclasses.replace(self._problem, start=start, offset=offset)
+        nearby = (self._walk(size, near, _UPDATES) for size in self._subject.sizes)
+        if any(each.sound and self._ratios(each)[-1] < DESCENT for each in nearby):
+            return "note", f"it descends only near the origin, as under a constraint: {text}"
+        return "fault", text
 
     def heads_downhill(self) -> Judgement:
         """A small step that raises the loss from every start has the wrong sign."""
@@ -78,8 +86,7 @@ class Examination:
         cases = {"": self._walks[size], " where the gradient is 0": self._walk(size, minimum)}
         for where, each in cases.items():
             if not each.sound:
-                what = f"it raises {each.message}" if each.message else "it gives NaN or infinity"
-                return "fault", f"{what} {self._subject.named(size)}{where}"
+                return "fault", f"{failure(each.message)} {self._subject.named(size)}{where}"
         for size, each in self._walks.items():
             if each.message:
                 return "note", f"{self._subject.named(size)} it raises {each.message}"
@@ -89,12 +96,18 @@ class Examination:
         step_size, (first, *others) = self._subject.knob, self._walks.values()
         if not step_size:
             return "note", "it has no step size to tune"
-        if all(_equal(first, other) for other in others):
-            return "fault", f"it ignores {step_size}: {len(self._walks)} values give the same steps"
-        return "ok", f"{step_size} changes its steps"
+        if not any(each.sound for each in self._walks.values()):
+            return "note", "not judged: no run stays finite"
+        if not all(first.equals(other) for other in others):
+            return "ok", f"{step_size} changes its steps"
+        for switch, value in self._subject.flipped.items():
+            low, high = (self._walk(size, more={switch: value}) for size in self._subject.sizes[:2])
+            if low.sound and high.sound and not low.equals(high):
+                return "note", f"{step_size} acts only with {switch}={value}"
+        return "fault", f"it ignores {step_size}: {len(self._walks)} values give the same steps"
 
     def repeats(self) -> Judgement:
-        if _equal(self._walk(self._moderate), self._walk(self._moderate)):
+        if self._walk(self._moderate).equals(self._walk(self._moderate)):
             return "ok", "one seed gives the same run twice"
         return "fault", "one seed gives two runs: it reads a clock or an unseeded generator"
 
@@ -121,20 +134,26 @@ class Examination:
 
     def is_distinct(self) -> Judgement:
         known = [field.get_entry(name) for name in field.fields()["all"]]
-        same = twins.twins_among([self._entry], known)[self._entry.name]
-        if not same:
+        vector, matrix = (
+            twins.twins_among([self._entry], known, task)[self._entry.name]
+            for task in (twins.VECTOR, twins.MATRIX)
+        )
+        if not (vector or matrix):
             return "ok", "it equals no optimizer of the field"
-        suspects = [other for other in known if other.name in same]
-        still = twins.twins_among([self._entry], suspects, twins.MATRIX)[self._entry.name]
-        only = [name for name in same if name not in still]
-        groups = {"on a vector and a matrix": still, "on a vector only": only}
+        groups = {
+            "on a vector and a matrix": [name for name in vector if name in matrix],
+            "on a vector only": [name for name in vector if name not in matrix],
+            "on a matrix only": [name for name in matrix if name not in vector],
+        }
         found = (
             f"{where} it equals {', '.join(names)}" for where, names in groups.items() if names
         )
         return "note", "; ".join(found)
 
     def compiles(self) -> Judgement:
-        """Only a run shows whether its compiled steps pass the audit."""
+        """Only a run shows whether its compiled steps pass the audit. On a matrix it is only
+        recorded, since compiling takes seconds.
+        """
         settings = [as_setting(self._subject.at(size)) for size in self._subject.sizes]
         runs = [Run(self._entry, setting, self._task, seed=0) for setting in settings]
         chosen, reason = engine.choose_engine("auto", runs[len(runs) // 2], sys.maxsize, "cpu")
@@ -144,16 +163,29 @@ class Examination:
             reason = str(refuted)
         if reason:
             return "note", f"it runs eagerly: {reason}"
-        return "ok", "it gets the compiled engine, and passes its audit"
+        matrix = dataclasses.replace(runs[len(runs) // 2], task=get_task(TRIAL_TASKS[-1]))
+        if reason := engine.why_not_compiled(matrix):
+            return "note", f"on a matrix it runs eagerly: {reason}"
+        return "ok", "it gets the compiled engine, on a matrix too, and passes its audit"
 
     @functools.cached_property
     def _moderate(self) -> float | None:
         return self._subject.near(0.03)
 
     def _walk(
-        self, size: float | None, problem: Instance | None = None, updates: int = _FEW_UPDATES
+        self,
+        size: float | None,
+        problem: Instance | None = None,
+        updates: int = _FEW_UPDATES,
+        more: Mapping[str, Any] | None = None,
     ) -> Walk:
-        run = Run(self._entry, as_setting(self._subject.at(size)), self._task, 0, updates)
+        run = Run(
+            self._entry,
+            as_setting({**self._subject.at(size), **(more or {})}),
+            self._task,
+            0,
+            updates,
+        )
         return walk(run, problem or self._problem)
 
     def _ratios(self, each: Walk) -> torch.Tensor:
@@ -165,7 +197,3 @@ class Examination:
     def _first_change(self, each: Walk) -> float:
         changes = (self._ratios(each) - 1).tolist()
         return next((change for change in changes if abs(change) > _VISIBLE), 0.0)
-
-
-def _equal(a: Walk, b: Walk) -> bool:
-    return torch.equal(a.points.nan_to_num(), b.points.nan_to_num())

@@ -11,7 +11,7 @@ from optimizerbench.tools.check.walks import Walk, walk
 
 # Noise makes every gradient differ, with none of the chaos that would part true twins.
 VECTOR, MATRIX = "noisy-gradient-16", "matrix-quadratic-64"
-_UPDATES = {VECTOR: (5, 200), MATRIX: (30,)}
+_UPDATES = {VECTOR: (5, 200), MATRIX: (3, 200)}
 """A short walk parts most pairs. The long one parts those that change course late."""
 _STEP_SIZE, _BETAS, _TOLERANCE = 0.03, (0.9, 0.99), 1e-4
 
