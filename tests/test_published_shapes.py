@@ -232,6 +232,24 @@ def test_matrices_and_the_rest_each_get_their_rule(cls, net):
     assert_same(computed(net, cls, 0, {"lr": LR}, "linear"), by_hand(net, construct, 0, "linear"))
 
 
+@pytest.mark.parametrize("lr", [1e-6, LR, 10.0])
+def test_a_kept_gradient_is_found_under_a_sign_at_any_step_size(lr):
+    class Signed(InTheGradient):
+        def step(self):
+            (group,) = self.param_groups
+            sgd(group["params"], group["lr"], signs)
+            group["params"][0].grad.mul_(1 - group["momentum"])
+
+    assert field.get_entry(Signed, fixed={"lr": lr}).convention.keeps_grad
+
+
+def test_a_second_step_size_follows_the_schedule():
+    def history(cls, **setting):
+        return ob.run_optimizer(cls, "sphere-8", 1, 20, setting, schedule="linear")
+
+    np.testing.assert_allclose(history(TwoRates, vector_lr=LR), history("sgd", lr=LR), rtol=1e-5)
+
+
 def test_a_kept_gradient_and_a_wrapper():
     expected = on_the_bowl(lambda x: InTheGradient(x, LR), keeping_step)
     np.testing.assert_allclose(ours(InTheGradient), expected, rtol=1e-5)

@@ -76,7 +76,8 @@ def advance(
         return observe(point, losses)
 
     factor = schedules.factor_of(run)
-    with schedules.scaled(method.optimizer, factor and apply(factor, method.evaluations)):
+    share = factor and apply(factor, method.evaluations)
+    with schedules.scaled(method.optimizer, share, run.entry.recipe.step_sizes):
         method.update(evaluate)
     method.updates += 1
 

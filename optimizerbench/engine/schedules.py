@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -43,9 +43,9 @@ def _factor(schedule: Schedule, total: int, warm: int) -> Callable[[int], float]
 
 
 @contextlib.contextmanager
-def scaled(optimizer: Any, factor: Any) -> Iterator[None]:
+def scaled(optimizer: Any, factor: Any, further: Iterable[str]) -> Iterator[None]:
     """Multiply the step sizes for one update. A change that it makes to one itself is kept."""
-    held = [] if factor is None else _step_sizes(optimizer)
+    held = [] if factor is None else _step_sizes(optimizer, further)
     products = [size * factor for _, _, size in held]
     for (place, name, _), product in zip(held, products, strict=True):
         place[name] = product
@@ -54,11 +54,11 @@ def scaled(optimizer: Any, factor: Any) -> Iterator[None]:
         place[name] = size if place[name] is product else place[name] / factor
 
 
-def _step_sizes(optimizer: Any) -> list[tuple[dict[str, Any], str, Any]]:
+def _step_sizes(optimizer: Any, further: Iterable[str]) -> list[tuple[dict[str, Any], str, Any]]:
     places = [*getattr(optimizer, "param_groups", ()), getattr(optimizer, "__dict__", {})]
     return [
         (place, name, place[name])
         for place in places
-        for name in (*STEP_SIZES, *_SECOND_STEP_SIZES)
+        for name in dict.fromkeys((*STEP_SIZES, *_SECOND_STEP_SIZES, *further))
         if isinstance(place.get(name), int | float | Tensor)
     ]

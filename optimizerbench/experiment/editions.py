@@ -57,16 +57,18 @@ class Editions:
         # The same text in two folders may yet come to read different files beside it.
         if self._folders.get(key, code.folder) != code.folder:
             return False
-        return all(
-            code.inputs.get(name, inputs.now(name, code.folder)) in (found, None)
-            for name, found in edition.inputs.items()
-        )
+        for name, then in edition.inputs.items():
+            now = code.inputs.get(name, inputs.now(name, code.folder))
+            if now is not None and now != then:  # None: it cannot be told without running.
+                return False
+        return True
 
     def _new(self, code: Code) -> str:
         key, old = code.digest, code.released
         if old not in self.all and (old in self._in_manifest or old in self._with_runs):
-            self.adopted.add(key := old)
-        while key in self.all:
+            key = old
+            self.adopted.add(key)
+        while key in self.all:  # An edition of the same text has read other inputs.
             key = digest(key)
         self.all[key] = Edition(fingerprint=code.fingerprint, released=old)
         return key

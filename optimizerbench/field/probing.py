@@ -22,6 +22,7 @@ from optimizerbench.usercode import source
 TRIAL_TASKS = VECTOR, MATRIX = "sphere-16", "matrix-quadratic-16"
 _BOTH = "spirals"  # It has matrices and vectors.
 _STEPS = 24  # enough to reach a Hessian that is refreshed only now and then
+_LONG_STEPS = (0.05, 1.0)
 _MISSED_CLOSURE = ("closure", "'NoneType' object is not callable")
 _UNUSUAL = re.compile(r"autograd|backward|momentum|beta|ndim|\.(dim|shape|size|m?T|t)\b| @ |use_")
 """A file with none of these, and a plain `step()`, is not tried out."""
@@ -151,15 +152,18 @@ def _with_first_gradient(trial: _Trial) -> _Trial:
 def _with_kept_gradient(trial: _Trial) -> _Trial:
     """A momentum that acts only if `.grad` is never cleared lives in `.grad`."""
     given = {**trial.run.entry.defaults, **dict(trial.run.setting)}
-    for keyword, value in given.items():
+    # Under a sign, momentum shows only once a coordinate has passed its optimum.
+    sizes: list[Any] = [{}, *({"lr": lr} for lr in _LONG_STEPS if "lr" in given)]
+
+    def acts(other: dict[str, float], kept: bool) -> bool:
+        usual = (trial.varied(setting=size, keeps_grad=kept) for size in sizes)
+        return any(each.moves and each.differs(each.varied(setting=other)) for each in usual)
+
+    for keyword, value in given.items() if trial.convention.gradient == "first" else ():
         if re.fullmatch(r"momentum|beta1?", keyword) and isinstance(value, float):
             other = {keyword: 0.7 if value < 0.5 else 0.3}
-            if trial.convention.gradient == "first" and not trial.differs(
-                trial.varied(setting=other)
-            ):
-                kept = trial.varied(keeps_grad=True)
-                if kept.moves and kept.differs(kept.varied(setting=other)):
-                    return kept
+            if not acts(other, kept=False) and acts(other, kept=True):
+                return trial.varied(keeps_grad=True)
     return trial
 
 

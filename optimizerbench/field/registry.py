@@ -121,6 +121,7 @@ def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
     elif parent is None:
         second = [k for k, kind in kinds_of(accepted).items() if kind == "second step size"]
         quirks["space"] = {keyword: {"same_as": "lr"} for keyword in second}
+        quirks["recipe"] = {"step_sizes": second}
     if "base_optimizer" in keywords.required(make):
         quirks["classes"] = {"base_optimizer": "torch.optim:SGD"}
     quirks["recipe"] = _usual_recipe(make, accepted) | quirks.get("recipe", {})

@@ -161,7 +161,9 @@ class Recipe:
     """How its authors have an optimizer train a network. configs/optimizers.toml has examples."""
 
     takes_schedule: Literal["all", "warmup", "none"] = "all"
-    """This alone holds on functions too."""
+    """This and `step_sizes` hold on functions too."""
+    step_sizes: tuple[str, ...] = ()
+    """Further keywords that a schedule scales."""
     hidden_only: bool = False
     """It gets the hidden matrices, and AdamW the other parameters."""
     hidden_keywords: tuple[str, ...] = ()
