@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from optimizerbench.engine.loop import raise_if_machines_fault
 from optimizerbench.engine.replay import inductor
 from optimizerbench.records import Run, TaskRecord
-from optimizerbench.task import Network, generators
+from optimizerbench.task import Network, generators, keeps_state
 from optimizerbench.usercode import source
 
 
@@ -38,6 +38,8 @@ def why_not_compiled(run: Run, device: str = "cpu") -> str:
 @functools.lru_cache(maxsize=4)
 def trace(task: TaskRecord, dtype: str, device: str) -> Gradient | str:
     """Return a task's gradient as a graph, or the reason why it has none."""
+    if keeps_state(task, dtype):
+        return "the task keeps state from one call to the next"
     network = Network(task, 0, dtype, device)
     parts, form = tree_flatten(network.batch(0))
     if not all(isinstance(part, Tensor) for part in parts):

@@ -77,7 +77,7 @@ def advance(
 
     factor = schedules.factor_of(run)
     share = factor and apply(factor, method.evaluations)
-    with schedules.scaled(method.optimizer, share, run.entry.recipe.step_sizes):
+    with schedules.scaled(method.optimizer, share, run.entry):
         method.update(evaluate)
     method.updates += 1
 

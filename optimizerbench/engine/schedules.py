@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
+from torch.optim import Optimizer
 
-from optimizerbench.records import STEP_SIZES, Run, Schedule
+from optimizerbench.records import STEP_SIZES, Entry, Run, Schedule
 
 _SECOND_STEP_SIZES = ("adam_lr", "adamw_lr", "lr_1d", "muon_lr")
 _WSD_DECAY = 0.2  # the share of the steps
@@ -43,9 +44,9 @@ def _factor(schedule: Schedule, total: int, warm: int) -> Callable[[int], float]
 
 
 @contextlib.contextmanager
-def scaled(optimizer: Any, factor: Any, further: Iterable[str]) -> Iterator[None]:
+def scaled(optimizer: Any, factor: Any, entry: Entry) -> Iterator[None]:
     """Multiply the step sizes for one update. A change that it makes to one itself is kept."""
-    held = [] if factor is None else _step_sizes(optimizer, further)
+    held = [] if factor is None else _step_sizes(optimizer, entry)
     products = [size * factor for _, _, size in held]
     for (place, name, _), product in zip(held, products, strict=True):
         place[name] = product
@@ -54,11 +55,15 @@ def scaled(optimizer: Any, factor: Any, further: Iterable[str]) -> Iterator[None
         place[name] = size if place[name] is product else place[name] / factor
 
 
-def _step_sizes(optimizer: Any, further: Iterable[str]) -> list[tuple[dict[str, Any], str, Any]]:
-    places = [*getattr(optimizer, "param_groups", ()), getattr(optimizer, "__dict__", {})]
+def _step_sizes(optimizer: Any, entry: Entry) -> list[tuple[dict[str, Any], str, Any]]:
+    attributes = getattr(optimizer, "__dict__", {})
+    # A library's wrappers share their groups with what they wrap, and a user's may not.
+    held = () if entry.code.shipped else attributes.values()
+    owners = [optimizer, *(each for each in held if isinstance(each, Optimizer))]
+    groups = {id(group): group for each in owners for group in getattr(each, "param_groups", ())}
     return [
         (place, name, place[name])
-        for place in places
-        for name in dict.fromkeys((*STEP_SIZES, *_SECOND_STEP_SIZES, *further))
+        for place in (*groups.values(), attributes)
+        for name in dict.fromkeys((*STEP_SIZES, *_SECOND_STEP_SIZES, *entry.recipe.step_sizes))
         if isinstance(place.get(name), int | float | Tensor)
     ]

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from optimizerbench.engine import construction, methods
 from optimizerbench.engine.loop import Loop, raise_if_machines_fault
 from optimizerbench.records import EngineName, Result, Run, validation_steps
-from optimizerbench.task import Network
+from optimizerbench.task import Network, problem_of
 
 _TRIAL_STEPS = 8
 _WHOLE_UPDATES = ("step", "fused-backward", "ask-tell")
@@ -41,7 +41,7 @@ def _as_it_can_be_given(run: Run, device: str) -> Run:
     given = {**entry.defaults, **dict(entry.fixed), **dict(run.setting)}
     if entry.code.shipped or not given.get("weight_decay"):
         return run
-    network = Network(run.task, run.seed, run.dtype, device)
+    network = problem_of(run.task, run.seed, run.dtype, device)
     trial = Loop(
         dataclasses.replace(run, steps=_TRIAL_STEPS, schedule="constant", warmup=0), network
     )

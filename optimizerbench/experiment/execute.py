@@ -19,6 +19,7 @@ from optimizerbench.experiment.plan import Cell, changes, manifest_of, plan
 from optimizerbench.experiment.scheduler import Scheduler
 from optimizerbench.experiment.sweep import sweep
 from optimizerbench.experiment.workers import Pool
+from optimizerbench.field.probing import why_unscheduled
 from optimizerbench.results import Results
 from optimizerbench.results.store import Damaged, Manifest, Store
 from optimizerbench.results.store.repair import device_of_runs, repair
@@ -230,8 +231,9 @@ class Experiment:
                 for cell in own:
                     ledger.withdraw(cell, reason)
             else:
-                for failures in filter(None, (tuning_failures(self._store, c) for c in own)):
-                    _log.warning(f"{name} {failures}")
+                failures = [tuning_failures(self._store, cell) for cell in own]
+                for remark in filter(None, (*failures, why_unscheduled(own[0].sample))):
+                    _log.warning(f"{name} {remark}")
 
     def _to_sample(self) -> list[Cell]:
         """Optimizers of earlier commands stay in the ranking, so a task may be tried with them."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from optimizerbench.engine import schedules
 from optimizerbench.engine.loop import Loop
 from optimizerbench.errors import OWN_STEP
 from optimizerbench.field import reading
@@ -87,13 +88,30 @@ def has_matrix_rule(entry: Entry, setting: Setting) -> bool:
     return not np.allclose(flat.losses[:shared], square.losses[:shared], rtol=1e-4)
 
 
+def why_unscheduled(run: Run) -> str:
+    """Say so if a user's optimizer takes the same steps with the run's schedule as without."""
+    if run.entry.code.shipped or not schedules.factor_of(run):
+        return ""
+    task = MATRIX if run.entry.matrices_only else VECTOR
+    plain, warming = (_Trial(run.entry, run.setting, task, warmup=share) for share in (0.0, 1.0))
+    if not plain.moves or warming.message or plain.differs(warming):
+        return ""
+    return "gets no schedule, unlike its rivals: it reads no step size from its `param_groups`"
+
+
 class _Trial(Loop):
     """A short run, which may call one more method of the optimizer before each step."""
 
     def __init__(
-        self, entry: Entry, setting: Setting, task: str, calling: str = "", shape: Any = ()
+        self,
+        entry: Entry,
+        setting: Setting,
+        task: str,
+        calling: str = "",
+        shape: Any = (),
+        warmup: float = 0.0,
     ) -> None:
-        run = Run(entry, setting, get_task(task), 0, _STEPS)
+        run = Run(entry, setting, get_task(task), 0, _STEPS, warmup=warmup)
         problem = instance(run.task, 0)
         super().__init__(run, replace(problem, shapes=(shape,)) if shape else problem)
         self.convention, self._task, self._calling = entry.convention, task, calling

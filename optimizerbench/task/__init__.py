@@ -1,7 +1,7 @@
 """What optimizers run on."""
 
 from optimizerbench.task.instance import Instance, instance
-from optimizerbench.task.network import Network, problem_of
+from optimizerbench.task.network import Network, keeps_state, problem_of
 from optimizerbench.task.noise import Noise
 from optimizerbench.task.problem import Problem
 from optimizerbench.task.registry import Task, distinct, functions, get_task
@@ -16,5 +16,6 @@ __all__ = [
     "functions",
     "get_task",
     "instance",
+    "keeps_state",
     "problem_of",
 ]

@@ -51,7 +51,8 @@ def check_same(task: TaskRecord, when: str = "between two processes") -> None:
         place = source.defined_at(data if names[0].startswith("`") else module.loss)
         raise TaskError(
             f"task {task.name}: {names[0]} differs {when}{place}; draw from a generator with a "
-            "fixed seed, and let nothing depend on the clock, the process or the order of a set"
+            "fixed seed, and let nothing depend on the clock, the process, the order of a set or "
+            "an earlier call, as a Dataset that changes its data does"
         )
 
 
@@ -79,8 +80,9 @@ def _sums(task: TaskRecord, dtype: str) -> tensors.Sums:
     function = "datasets" if task.anatomy else "data"
     data = {f"`{name}` of {function}()": tensor for name, tensor in _data(task).items()}
     problem = problem_of(task, 0, dtype)
-    start = problem.start.requires_grad_()
+    parameters = problem.parameters()
     with one_thread(), torch.enable_grad():
-        loss = problem.loss(start)
-        (gradient,) = torch.autograd.grad(loss, start)
+        loss = problem.loss_of(parameters, 0)
+        parts = torch.autograd.grad(loss, parameters, allow_unused=True)
+        gradient = torch.cat([part.to_dense().flatten() for part in parts if part is not None])
         return tensors.sums_of(data | {"the loss": loss, "the gradient": gradient})

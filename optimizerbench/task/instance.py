@@ -72,23 +72,6 @@ def instance(task: TaskRecord, seed: int, dtype: str = "float32", device: str = 
 
 
 @functools.lru_cache(maxsize=64)
-def keeps_state(task: TaskRecord, dtype: str) -> bool:
-    """Tell whether a function's loss changes a variable in a call after its first.
-
-    The first call may fill a cache, which does no harm.
-    """
-    if task.code.shipped or task.anatomy:
-        return False
-    problem = instance(task, 0, dtype)
-    with contextlib.suppress(Exception):  # What it raises is reported where a run meets it.
-        problem.loss(problem.start)
-        undo = source.undo_of(task.code, source.load(task.code).loss)
-        problem.loss(problem.start)
-        return bool(undo())
-    return False
-
-
-@functools.lru_cache(maxsize=64)
 def holds_box(box: tuple[float, float], dtype: str) -> bool:
     """Tell whether a dtype has the box's bounds and its width, and can tell the bounds apart."""
     low, high = torch.tensor(box, dtype=getattr(torch, dtype))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from optimizerbench.records import Code, TaskRecord, digest
 from optimizerbench.task import generators
 from optimizerbench.task.examples import Epochs, Examples
-from optimizerbench.task.instance import instance, keeps_state
+from optimizerbench.task.instance import instance
 from optimizerbench.task.problem import Problem
 from optimizerbench.usercode import source
 
@@ -106,7 +107,8 @@ class Network(Problem):
             with torch.no_grad(), _evaluating(module):
                 self.file.loss(module, _cast(self._epochs.batch(0), torch.float32, "cpu"))
         # A loaded model often comes in eval mode. One in training mode may have frozen a layer.
-        return (module if module.training else module.train()).to(self._device, self._dtype)
+        module = (module if module.training else module.train()).to(self._device)
+        return module.double() if self._dtype == torch.float64 else module.float()
 
     def _placed(self, batch: Any) -> Any:
         return _cast(batch, self._dtype, self._device)
@@ -137,6 +139,28 @@ def problem_of(task: TaskRecord, seed: int, dtype: str = "float32", device: str 
     return (Network if task.anatomy else instance)(task, seed, dtype, device)
 
 
+@functools.lru_cache(maxsize=64)
+def keeps_state(task: TaskRecord, dtype: str) -> bool:
+    """Tell whether a task changes one of its variables when it is evaluated a second time.
+
+    The first time may fill a cache, which does no harm.
+    """
+    if task.code.shipped:
+        return False
+
+    def evaluate() -> None:
+        problem = (Network if task.anatomy else instance)(task, 0, dtype, "cpu")
+        problem.loss_of(problem.parameters(), 0)
+
+    with contextlib.suppress(Exception):  # What it raises is reported where a run meets it.
+        evaluate()
+        file = source.load(task.code)
+        undo = source.undo_of(task.code, (file.loss, getattr(file, "model", None)))
+        evaluate()
+        return bool(undo())
+    return False
+
+
 def sets_of(code: Code) -> tuple[Examples, Examples]:
     """Return the training set and the validation set. All runs of a process share them."""
     # The key may yet change with the data, and must not make them load again.
@@ -144,8 +168,9 @@ def sets_of(code: Code) -> tuple[Examples, Examples]:
 
 
 def _made_sets(code: Code) -> tuple[Examples, Examples]:
+    file = source.load(code)  # It may seed the global generators as it is executed.
     with generators.seeded(0), source.running(code):
-        given = source.load(code).datasets()
+        given = file.datasets()
         if not isinstance(given, tuple | list) or len(given) != len(SETS):
             raise ValueError("it must return two sets, (train, validation)")
         train, validation = map(_examples, SETS, given)

@@ -33,11 +33,11 @@ def examined(task: AnyTask, dtype: str) -> AnyTask:
     if _changing(network) & _changing(other):
         raise fault(task, "model", "must make new layers at each call, or runs would share weights")
     seconds, saved = _check_loss(task, network)
-    with FlopCounterMode(display=False) as counter, torch.enable_grad():
+    _check_validation(task, network)
+    with calling(task, "loss"), FlopCounterMode(display=False) as counter, torch.enable_grad():
         other.loss_of(other.parameters(), 0).backward()
     with calling(task, "ROLES"), torch.enable_grad():
         roles = roles_of(other)
-    _check_validation(task, network)
     estimate = _TENSOR_SECONDS * len(roles) + _FLOP_SECONDS * counter.get_total_flops()
     batches = validation.count / min(network.file.BATCH_SIZE, train.count)
     data = sum(x.nbytes for each in (train, validation) for x in each.tensors().values())

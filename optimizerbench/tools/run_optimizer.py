@@ -11,6 +11,7 @@ import pydantic
 from optimizerbench import engine as engines
 from optimizerbench import field
 from optimizerbench.errors import InputError, advised, unknown
+from optimizerbench.field.probing import why_unscheduled
 from optimizerbench.records import Dtype, Measure, Run, Schedule, TaskRecord, as_setting
 from optimizerbench.task import get_task
 from optimizerbench.usercode import source
@@ -77,6 +78,8 @@ def run_optimizer(
     if failed:
         message = "%s raised in %d of %d runs: %s"
         _log.warning(message, entry.name, len(failed), len(runs), failed[0].message)
+    if remark := why_unscheduled(runs[0]):
+        _log.warning(f"{entry.name} {remark}")
     return np.stack([result.validation if validation else result.history for result in results])
 
 

@@ -140,10 +140,10 @@ def inputs_of(code: Code) -> dict[str, str]:
     return {name: found for name, found in inputs.report().items() if name not in own}
 
 
-def undo_of(code: Code, function: Any = None) -> Callable[[], list[str]]:
+def undo_of(code: Code, functions: Any = None) -> Callable[[], list[str]]:
     """Return a function that puts back all that a user's code can reach, and names what changed.
 
-    The reach of an installed optimizer ends at its package. That of a task is its `function`'s.
+    The reach of an installed optimizer ends at its package. That of a task is its `functions`'.
     """
     top = code.origin.replace(":", ".").partition(".")[0]
     if top in SHIPPED_PACKAGES and code.live is None:
@@ -158,7 +158,7 @@ def undo_of(code: Code, function: Any = None) -> Callable[[], list[str]]:
             renew(code)
         return [name for contents in kept for name in contents.restore()] + iterators
 
-    kept = [Contents(function or load(code), enters)]
+    kept = [Contents(functions or load(code), enters)]
     kept += [copies.of(code).late] if code.copy else []
     return undo
 

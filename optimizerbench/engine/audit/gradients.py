@@ -12,9 +12,12 @@ from torch import Tensor
 from optimizerbench.engine import gradient
 from optimizerbench.engine.audit import verdicts
 from optimizerbench.engine.audit.retrace import Refuted
+from optimizerbench.engine.loop import raise_if_machines_fault
 from optimizerbench.engine.methods import flat
+from optimizerbench.errors import HarnessError
 from optimizerbench.records import Run, digest
 from optimizerbench.task import Network
+from optimizerbench.usercode import source
 
 _SEED = 1
 """The graph is traced on seed 0, where a random tensor that it took for a constant would fit."""
@@ -28,6 +31,16 @@ _OF_THE_WHOLE = 1e-2
 
 def audit_gradient(runs: Sequence[Run], device: str) -> None:
     """Check one whole run, and the first step of each seed's own module. Raises `Refuted`."""
+    try:
+        _audit(runs, device)
+    except HarnessError:
+        raise
+    except (RuntimeError, LookupError, TypeError, ValueError) as error:
+        raise_if_machines_fault(error)
+        raise Refuted(f"the audit's run raises {source.explain(error)}") from error
+
+
+def _audit(runs: Sequence[Run], device: str) -> None:
     run = runs[0]
     traced = gradient.trace(run.task, run.dtype, device)
     assert isinstance(traced, gradient.Gradient)

@@ -19,8 +19,7 @@ from optimizerbench.engine.record.scalars import Scalar, apply
 from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
 from optimizerbench.records import Run, Setting
-from optimizerbench.task import Instance, instance
-from optimizerbench.task.instance import keeps_state
+from optimizerbench.task import Instance, instance, keeps_state
 from optimizerbench.usercode import source
 
 MAX_TRACES = 128
@@ -60,7 +59,7 @@ class Program:
     def itinerary(self, setting: Setting) -> Itinerary:
         """Work out a setting's host numbers for a whole run. Raises `Untraceable`."""
         if keeps_state(self._run.task, self._run.dtype):
-            raise Untraceable("the task's loss keeps state from one call to the next")
+            raise Untraceable("the task keeps state from one call to the next")
         numbers: Sequence[Any] = _floats(setting)
         state = self._starts.setdefault(repr(_with_floats(setting, lambda: float)), State())
         traces: list[Trace] = []
