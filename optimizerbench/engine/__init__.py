@@ -1,7 +1,7 @@
 """Histories from runs. No results are read or written here."""
 
 from optimizerbench.engine.audit import Refuted
-from optimizerbench.engine.compiled import block_size, prepare
+from optimizerbench.engine.compiled import block_size, prepare, share_graphs
 from optimizerbench.engine.dispatch import (
     check_engine,
     choose_engine,
@@ -20,5 +20,6 @@ __all__ = [
     "estimated_seconds",
     "prepare",
     "resolve_device",
+    "share_graphs",
     "why_not_compiled",
 ]

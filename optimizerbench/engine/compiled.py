@@ -17,6 +17,7 @@ from optimizerbench.errors import HarnessError
 from optimizerbench.records import Result, Run, TaskRecord
 from optimizerbench.task import Instance, instance
 from optimizerbench.task.generators import seeded
+from optimizerbench.task.instance import one_thread
 from optimizerbench.usercode import source
 
 _CPU_COORDINATES = 40_000
@@ -52,6 +53,15 @@ def itinerary(run: Run) -> Itinerary | str:
     except (RuntimeError, LookupError) as error:
         raise_if_machines_fault(error)
         return f"recording it fails with {type(error).__name__}: {error}"
+
+
+def share_graphs(run: Run, other: Run) -> bool:
+    """Tell whether two settings of a cell take any step with the same graph."""
+    with one_thread(), torch.enable_grad():
+        first, second = itinerary(run), itinerary(other)
+    if isinstance(first, str) or isinstance(second, str):
+        return False
+    return not set(first.traces[1:]).isdisjoint(second.traces)
 
 
 @functools.lru_cache(maxsize=4)

@@ -29,14 +29,22 @@ def is_shipped(run: Run) -> bool:
 
 
 def choose(
-    asked: str, sample: Run, planned: int, device: str, overdue: bool
+    asked: str, sample: Run, planned: int, nearby: Run | None, device: str, overdue: bool
 ) -> Iterator[tuple[EngineName, str] | InputError]:
     """Yield a cell's engine and why it is eager, or the error of asking for the other."""
     _load(sample)
     try:
-        yield engine.choose_engine(asked, sample, planned, device)
+        chosen, why = engine.choose_engine(asked, sample, planned, device)
     except InputError as error:
         yield error
+        return
+    if (
+        (asked, chosen) == ("auto", "compiled")
+        and nearby
+        and not engine.share_graphs(sample, nearby)
+    ):
+        chosen, why = "eager", "every setting of the search would be compiled anew"
+    yield chosen, why
 
 
 def prepare(asked: str, sample: Run, planned: int, device: str, overdue: bool) -> Iterator[None]:

@@ -77,7 +77,7 @@ class CellJob:
         asked = self._terms.engine, self._cell.sample, self._cell.planned()
         if self._terms.engine == "eager":
             return Choice(*engine.choose_engine(*asked, self._terms.device))
-        answer = yield from self._ask(functools.partial(calls.choose, *asked))
+        answer = yield from self._ask(functools.partial(calls.choose, *asked, self._cell.nearby))
         if isinstance(answer, InputError):
             raise answer
         return Choice(*answer)

@@ -76,6 +76,16 @@ class Cell:
         return self.run(self.searched.middle, 0)
 
     @property
+    def nearby(self) -> Run | None:
+        """A run beside the sample, where no two settings of a search need share any value."""
+        axes = self.searched.axes
+        if self.task.anatomy or not any(axis.kind for axis in axes):
+            return None
+        values = [a.values[len(a.values) // 2] for a in axes]
+        moved = [v * (1 - 1e-6) if a.kind else v for a, v in zip(axes, values, strict=True)]
+        return self.run(self.searched.setting_of(moved), 0)
+
+    @property
     def key(self) -> str:
         """Names its stored runs: a digest of all their inputs but the setting and the seed."""
         return self.runs or self.sample.cell_key

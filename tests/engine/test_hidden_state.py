@@ -223,3 +223,16 @@ def test_a_uniform_draw_in_16_bits_stays_below_1(tmp_path):
     step = f"count = 0; self.param_groups[0]['params'][0].grad *= {below}"
     rates = np.full(119, 0.01)
     test_every_run_has_the_losses_worked_by_hand(tmp_path, OUTSIDE.format("", step), rates)
+
+
+@pytest.mark.usefixtures("always_audited", "compiler")
+def test_a_search_does_not_compile_each_setting_anew(tmp_path):
+    class Keyed(torch.optim.SGD):
+        def step(self):
+            (p,), lr = self.param_groups[0]["params"], self.param_groups[0]["lr"]
+            p.data -= {lr: lr}[lr] * p.grad
+
+    suite = {"tasks": "sphere-16", "optimizers": [Keyed, "sgd"], "seeds": 1, "steps": 4}
+    cells = ob.run(suite, tmp_path / "out", jobs=0, tuning={"repeats": 1}).cells("sphere-16")
+    assert "compiled anew" in cells["Keyed"].why_eager
+    assert cells["sgd"].engine == "compiled"
