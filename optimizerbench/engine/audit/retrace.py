@@ -162,7 +162,7 @@ class _Follower(Loop):
 
         A kernel rounds less often than the real step, so the graph is also run op by op.
         """
-        generator = torch._C.Generator().manual_seed(0)
+        nudged = itertools.count()
         for op_by_op, turn in itertools.product(
             (False, True), range(2 + _NUDGES // self._block.size)
         ):
@@ -170,11 +170,12 @@ class _Follower(Loop):
             for slot, buffer in slots.items():
                 buffer.copy_(before[slot])
             for values in [*numbers, *slots.values()] if turn else ():
-                rounding.nudge(values, dtype, generator)
+                rounding.nudge(values, dtype, next(nudged))
             nudges = {s: slots[s].double() - before[s].double() for s in judged if s in slots}
             outcome = self._step(slots, numbers, op_by_op)
             if not turn:
                 usual = {slot: outcome[slot].clone() for slot in judged}
+                continue
             yield {s: rounding.movement(outcome[s], usual[s], nudges.get(s, 0)) for s in judged}
 
     def _loss(self, index: int) -> Slot:

@@ -4,6 +4,7 @@ Most values agree to their last few bits. Where a step amplifies rounding, as th
 near 0 does, it amplifies a nudge of its inputs as well, and that shows how much to allow.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -85,7 +86,7 @@ def unexplained(excesses: Values, movements: Iterable[Values]) -> dict[Slot, Ten
     return left
 
 
-def nudge(values: Tensor, dtype: torch.dtype, generator: torch.Generator) -> None:
+def nudge(values: Tensor, dtype: torch.dtype, number: int) -> None:
     """Change the last bits of [run, ...]: all by one share, as a sum would, and each by its own.
 
     A tensor of small whole numbers stays as it is, since it counts steps or marks places.
@@ -96,9 +97,20 @@ def nudge(values: Tensor, dtype: torch.dtype, generator: torch.Generator) -> Non
     if (values == values.round()).all() and (values.abs() < counts_up_to).all():
         return
     size = _COARSE_NUDGE if dtype in NARROW else _NUDGE * _OF_VALUE[_precision(values, dtype)]
-    for shape in (values.shape, (len(values), *[1] * (values.dim() - 1))):
-        shares = torch.empty(shape, dtype=torch.float64).uniform_(-size, size, generator=generator)
-        values.mul_((1 + shares).to(values))
+    values.mul_(_factors(values.shape, size, number, values.dtype, values.device))
+
+
+@functools.lru_cache(maxsize=32)
+def _factors(
+    shape: torch.Size, size: float, number: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """Every step of a run is nudged alike, and drawing costs more than the step."""
+    generator = torch._C.Generator().manual_seed(number)
+    own, shared = (
+        torch.empty(each, dtype=torch.float64).uniform_(-size, size, generator=generator)
+        for each in (shape, (shape[0], *[1] * (len(shape) - 1)))
+    )
+    return ((1 + own) * (1 + shared)).to(device, dtype)
 
 
 def has_narrow_products(trace: Trace) -> bool:
