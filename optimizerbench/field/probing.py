@@ -15,7 +15,7 @@ from optimizerbench.engine import schedules
 from optimizerbench.engine.loop import Loop
 from optimizerbench.errors import OWN_STEP
 from optimizerbench.field import reading
-from optimizerbench.records import Convention, Entry, Run, Setting, Takes, as_setting
+from optimizerbench.records import STEP_SIZES, Convention, Entry, Run, Setting, Takes, as_setting
 from optimizerbench.task import get_task, instance
 from optimizerbench.task.instance import one_thread
 from optimizerbench.usercode import source
@@ -60,8 +60,11 @@ def candidates(entry: Entry, inherited: Convention | None) -> list[Convention]:
     bases = [replace(plain, matrix_flag=flag), plain]
     calls = [replace(base, **change) for base in bases for change in _CALLS]
     others = [replace(plain, takes=each) for each in _OTHER_ARGUMENTS]
-    last = [replace(plain, matrix_flag="use_muon"), *[_ASK_TELL] * (not inspect.isclass(make))]
-    return list(dict.fromkeys([*[first] * bool(inherited), *calls, *others, *last]))
+    found = [first] if inherited else []
+    found += [*calls, *others, replace(plain, matrix_flag="use_muon")]
+    if not inspect.isclass(make):
+        found.append(_ASK_TELL)
+    return list(dict.fromkeys(found))
 
 
 def probe(entry: Entry, conventions: Sequence[Convention], setting: Setting) -> Convention | str:
@@ -148,7 +151,7 @@ def _is_plain(entry: Entry, make: Any) -> bool:
 
 
 def has_step_size(entry: Entry) -> bool:
-    return any(re.search(r"lr|learning_rate|step_size", keyword) for keyword in entry.defaults)
+    return any(name in keyword for keyword in entry.defaults for name in STEP_SIZES)
 
 
 def _misses_a_closure(entry: Entry, convention: Convention, setting: Setting) -> bool:
@@ -169,6 +172,8 @@ def _with_first_gradient(trial: _Trial) -> _Trial:
 
 def _with_kept_gradient(trial: _Trial) -> _Trial:
     """A momentum that acts only if `.grad` is never cleared lives in `.grad`."""
+    if trial.convention.gradient != "first":
+        return trial
     given = {**trial.run.entry.defaults, **dict(trial.run.setting)}
     # Under a sign, momentum shows only once a coordinate has passed its optimum.
     sizes: list[Any] = [{}, *({"lr": lr} for lr in _LONG_STEPS if "lr" in given)]
@@ -177,7 +182,7 @@ def _with_kept_gradient(trial: _Trial) -> _Trial:
         usual = (trial.varied(setting=size, keeps_grad=kept) for size in sizes)
         return any(each.moves and each.differs(each.varied(setting=other)) for each in usual)
 
-    for keyword, value in given.items() if trial.convention.gradient == "first" else ():
+    for keyword, value in given.items():
         if re.fullmatch(r"momentum|beta1?", keyword) and isinstance(value, float):
             other = {keyword: 0.7 if value < 0.5 else 0.3}
             if not acts(other, kept=False) and acts(other, kept=True):

@@ -11,7 +11,6 @@ from typing import Any
 from optimizerbench.errors import OWN_STEP, InputError, unknown
 from optimizerbench.field import keywords, kinds, probing, reading
 from optimizerbench.field.catalogue import fields, inherited, known
-from optimizerbench.field.kinds import kinds_of
 from optimizerbench.field.space import space_of
 from optimizerbench.records import (
     STEP_SIZES,
@@ -119,7 +118,7 @@ def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
     if "lr" not in accepted:
         quirks["space"] = {k: {"like": "lr"} for k in STEP_SIZES if k in accepted} | quirks["space"]
     elif parent is None:
-        second = [k for k, kind in kinds_of(accepted).items() if kind == "second step size"]
+        second = [k for k, kind in kinds.kinds_of(accepted).items() if kind == "second step size"]
         quirks["space"] = {keyword: {"same_as": "lr"} for keyword in second}
         quirks["recipe"] = {"step_sizes": second}
     if "base_optimizer" in keywords.required(make):
