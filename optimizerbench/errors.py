@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 OWN_STEP = (
@@ -9,6 +10,7 @@ OWN_STEP = (
     "`optimizer.zero_grad(); loss().backward(); optimizer.step()`, and name that function instead"
 )
 """The advice for an optimizer that cannot be driven as it is."""
+_GPU_STATUS = re.compile(r"CU(BLAS|DNN)_STATUS_|CUDA( driver)? error|Triton Error \[CUDA\]")
 
 
 class InputError(ValueError):
@@ -25,6 +27,14 @@ class SetupError(InputError):
 
 class HarnessError(RuntimeError):
     """The harness or the machine failed. It is never recorded as an optimizer's result."""
+
+
+def raise_if_gpus_fault(message: str) -> None:
+    """cuBLAS, cuDNN, the driver and Triton raise plain RuntimeErrors, known only by their text."""
+    if _GPU_STATUS.search(message) and "NOT_SUPPORTED" not in message:
+        if "ALLOC_FAILED" in message or "out of memory" in message:
+            raise MemoryError(message)
+        raise HarnessError(f"the device failed: {message}")
 
 
 def advised(messages: Sequence[str]) -> str:

@@ -5,18 +5,22 @@ from optimizerbench.engine.compiled import block_size, prepare, share_graphs
 from optimizerbench.engine.dispatch import (
     check_engine,
     choose_engine,
+    compiled_in_pieces,
     compute,
     estimated_seconds,
     resolve_device,
     why_not_compiled,
 )
+from optimizerbench.engine.gpu import device_for
 
 __all__ = [
     "Refuted",
     "block_size",
     "check_engine",
     "choose_engine",
+    "compiled_in_pieces",
     "compute",
+    "device_for",
     "estimated_seconds",
     "prepare",
     "resolve_device",

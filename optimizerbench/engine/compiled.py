@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from optimizerbench.engine.audit import audit
-from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.loop import raise_if_machines_fault, status
 from optimizerbench.engine.record import Itinerary, Program, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
@@ -79,8 +78,8 @@ def prepare(runs: Sequence[Run], device: str) -> None:
                 )
 
 
-def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
-    """Compute runs of one cell. Those that a graph cannot follow exactly are computed eagerly.
+def run_compiled(runs: Sequence[Run], device: str) -> list[Result | str]:
+    """Compute runs of one cell. For one that a graph cannot follow exactly, give the reason.
 
     Raises `Refuted` if the audit finds that a graph is not the optimizer's step.
     """
@@ -99,10 +98,7 @@ def run_compiled(runs: Sequence[Run], device: str) -> list[Result]:
         indices, plans = zip(*members, strict=True)
         found = _run_group([runs[index] for index in indices], plans, device)
         results.update(zip(indices, found, strict=True))
-    return [
-        run_eagerly(run, device, result) if isinstance(result := results[index], str) else result
-        for index, run in enumerate(runs)
-    ]
+    return [results[index] for index in range(len(runs))]
 
 
 def _run_group(runs: Sequence[Run], plans: Sequence[Itinerary], device: str) -> list[Result | str]:

@@ -2,18 +2,15 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-import torch
-
-from optimizerbench.engine import compiled, gradient
+from optimizerbench.engine import compiled, gpu, gradient, proof
 from optimizerbench.engine.audit import audit_gradient
 from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.replay import missing_compiler
 from optimizerbench.engine.training import train
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import EngineName, Result, Run, validation_steps
-from optimizerbench.task.instance import one_thread
 
 _ENGINES = ("auto", "compiled", "eager")
 _COMPILING, _COMPILING_A_NETWORK = 3.0, 60.0
@@ -28,15 +25,18 @@ _STEP_SECONDS = {  # fixed, and per coordinate
 
 
 def resolve_device(device: str) -> str:
-    """Return `cpu`, `cuda` or `cuda:N`. `auto` is CUDA where there is one."""
+    """Return `cpu`, `cuda` or `cuda:N`. `auto` is a GPU that passes a trial in this process."""
     kind, colon, index = device.partition(":")
     if kind not in ("auto", "cpu", "cuda") or (colon and (kind == "auto" or not index.isdigit())):
         raise unknown("device", device, ["auto", "cpu", "cuda", "cuda:0"])
     if kind == "cpu":
         return kind
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if kind == "auto":
-        return "cuda" if gpus else "cpu"
+        placement = proof.place({first: proof.prove(first) for first in proof.gpus()[:1]})
+        if placement.notice:
+            _say_once(placement.notice)
+        return "cuda:0" if placement.device == "cuda" else placement.device
+    gpus = len(proof.gpus())
     if int(index or 0) >= gpus:
         found = f"only {gpus}" if gpus else "no CUDA device"
         raise InputError(f"device {device!r} was asked for, but torch finds {found}")
@@ -56,7 +56,7 @@ def why_not_compiled(sample: Run, device: str = "cpu") -> str:
     """Return what keeps a run from the compiled engine, or an empty string. Compiles nothing."""
     if sample.entry.convention.call == "ask-tell":
         return "ask-and-tell optimizers are not recorded"
-    with one_thread(), torch.enable_grad():
+    with gpu.computing(device):
         if sample.task.anatomy:
             return gradient.why_not_compiled(sample, device)
         plan = compiled.itinerary(sample)
@@ -92,18 +92,38 @@ def _say_once(message: str) -> None:
 
 def compute(runs: Sequence[Run], engine: EngineName, device: str) -> list[Result]:
     """Compute runs of one cell, in this process and on one thread."""
-    with one_thread(), torch.enable_grad():
-        if engine == "compiled" and runs[0].task.anatomy:
-            return _train_compiled(runs, device)
-        if engine == "compiled":
-            return compiled.run_compiled(runs, device)
-        return [run_eagerly(run, device) for run in runs]
+    if engine == "compiled":
+        return [result for piece in compiled_in_pieces(runs, device) for result in piece]
+    return [_eagerly(run, device) for run in runs]
 
 
-def _train_compiled(runs: Sequence[Run], device: str) -> list[Result]:
+def compiled_in_pieces(runs: Sequence[Run], device: str) -> Iterator[list[Result]]:
+    """Yield the results in order. A run that has to be eager after all is a piece of its own."""
+    with gpu.computing(device):
+        found = (_train_compiled if runs[0].task.anatomy else compiled.run_compiled)(runs, device)
+    piece: list[Result] = []
+    for run, result in zip(runs, found, strict=True):
+        if isinstance(result, str):
+            yield from [piece] if piece else []
+            yield [_eagerly(run, device, result)]
+            piece = []
+        else:
+            piece.append(result)
+    yield from [piece] if piece else []
+
+
+def _eagerly(run: Run, device: str, why: str = "") -> Result:
+    with gpu.computing(device):
+        return gpu.confirmed(run, run_eagerly(run, device, why))
+
+
+def _train_compiled(runs: Sequence[Run], device: str) -> list[Result | str]:
     first = runs[0]
     kernel = why_not_compiled(first, device) or gradient.kernel(first.task, first.dtype, device)
     if isinstance(kernel, str):
-        return [run_eagerly(run, device, kernel) for run in runs]
+        return [kernel] * len(runs)
     audit_gradient(runs, device)
-    return [train(run, gradient.CompiledNetwork(run, device), "compiled", device) for run in runs]
+    return [
+        gpu.confirmed(run, train(run, gradient.CompiledNetwork(run, device), "compiled", device))
+        for run in runs
+    ]

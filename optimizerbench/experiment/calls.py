@@ -71,8 +71,10 @@ def compute(
     """
     _load(runs[0])
     try:
-        for piece in [[run] for run in runs] if overdue or name == "eager" else [runs]:
-            yield engine.compute(piece, name, device)
+        if overdue or name == "eager":
+            yield from (engine.compute([run], name, device) for run in runs)
+        else:
+            yield from engine.compiled_in_pieces(runs, device)
         yield _read(runs[0])
     except engine.Refuted as refuted:
         yield refuted

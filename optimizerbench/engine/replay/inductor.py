@@ -26,6 +26,7 @@ from optimizerbench.engine.replay import kernels, rewrites
 from optimizerbench.engine.replay.stages import Stage
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import digest
+from optimizerbench.usercode import libraries
 
 _OPTIONS = {
     "fx_graph_cache": False,
@@ -39,6 +40,10 @@ _OPTIONS = {
     "cpp.threads": 1,
     "cpp.vec_isa_ok": True,
     "cpp.enable_floating_point_contract_flag": "fast",
+}
+_GPU_OPTIONS = {
+    "eager_numerics.division_rounding": True,  # Triton's own division is approximate.
+    "eager_numerics.disable_ftz": True,  # libdevice would flush denormals to 0.
 }
 _PLAIN_SUMS_UP_TO = 2**17
 _FAILED = "the compiler failed; --engine eager needs none"
@@ -58,19 +63,20 @@ def missing_compiler(device: str) -> str:
     if not shutil.which(compiler := os.environ.get(variable, default)):
         return f"there is no {language} compiler ({compiler})"
     headers = Path(sysconfig.get_path("include"), "Python.h")
-    return _other_inductor() if headers.exists() else "the compiler lacks Python's headers"
+    return _other_inductor(device) if headers.exists() else "the compiler lacks Python's headers"
 
 
 @functools.cache
-def _other_inductor() -> str:
+def _other_inductor(device: str) -> str:
     try:
-        with _configured():
+        with _configured(device):
             return ""
     except (AttributeError, ImportError) as error:
         return f"the compiled engine does not fit torch {torch.__version__} ({error})"
 
 
-_loaded: dict[str, kernels.Kernel] = {}
+_loaded: dict[str, kernels.Kernel | str] = {}
+"""Each kernel of this process, or the reason why it cannot be compiled."""
 
 
 def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
@@ -80,11 +86,15 @@ def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
         folder = resources.cache() / "kernels"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(folder / f"{key}.lock"), _configured():
+            with filelock.FileLock(folder / f"{key}.lock"), _configured(device):
                 _loaded[key] = _load(folder / f"{key}.py", stage, runs, device)
+        except Uncompilable as error:
+            _loaded[key] = str(error)
         except OSError as error:
             raise HarnessError(f"cannot use the kernel cache in {folder}: {error}") from error
-    return _loaded[key]
+    if isinstance(kernel := _loaded[key], str):
+        raise Uncompilable(kernel)
+    return kernel
 
 
 def compiled_gradient(graph: fx.GraphModule, arguments: list[Any]) -> Callable[..., Any]:
@@ -92,7 +102,7 @@ def compiled_gradient(graph: fx.GraphModule, arguments: list[Any]) -> Callable[.
     import torch._inductor
 
     options = {"fallback_random": True, "fx_graph_cache": True}
-    with _configured():
+    with _configured(str(arguments[0].device)):
         return _compiling(lambda: torch._inductor.compile(copy.deepcopy(graph), arguments, options))
 
 
@@ -178,7 +188,7 @@ def _generate(stage: Stage, runs: int, device: str) -> str:
 
 
 @contextlib.contextmanager
-def _configured() -> Iterator[None]:
+def _configured(device: str) -> Iterator[None]:
     with warnings.catch_warnings(action="ignore"):
         from torch._inductor import config
         from torch._inductor.codegen.cpp import CppKernel, CppScheduling
@@ -200,7 +210,7 @@ def _configured() -> Iterator[None]:
             mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False),
             # Splitting a loop into groups drops the last group if that is not full.
             mock.patch.object(CppScheduling, "try_loop_split", lambda _, nodes: nodes),
-            config.patch(_OPTIONS),
+            config.patch(_OPTIONS if device == "cpu" else _OPTIONS | _GPU_OPTIONS),
             torch.no_grad(),
         ):
             yield
@@ -212,7 +222,7 @@ def toolchain(device: str) -> str:
     hardware = (
         torch.backends.cpu.get_cpu_capability()
         if device == "cpu"
-        else torch.cuda.get_device_name(device)
+        else (torch.cuda.get_device_name(device), libraries.release("triton"))
     )
     sources = [
         Path(module).read_text("utf-8")

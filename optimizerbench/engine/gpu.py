@@ -1,0 +1,70 @@
+"""What keeps a run on a GPU the same run as on a CPU."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import torch
+
+from optimizerbench.engine.eager import run_eagerly
+from optimizerbench.errors import TaskError, raise_if_gpus_fault
+from optimizerbench.records import Result, Run
+from optimizerbench.task.instance import one_thread
+
+_TRIAL_STEPS = 8
+
+
+@contextlib.contextmanager
+def computing(device: str) -> Iterator[None]:
+    """Set all that a run's numbers depend on in torch's global state, and give it back."""
+    with (
+        one_thread(),
+        torch.enable_grad(),
+        contextlib.nullcontext() if device == "cpu" else _full_precision(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    """cuDNN convolves in TF32 by default, and some containers have cuBLAS multiply in it."""
+    cublas, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+
+    def set_to(products: bool, convolutions: bool, timed: bool, repeatable: bool) -> None:
+        # These setters serve torch's old and new flags alike. The old getters raise on a mixture.
+        cublas.allow_tf32, cudnn.allow_tf32 = products, convolutions
+        cudnn.benchmark, cudnn.deterministic = timed, repeatable
+
+    in_tf32 = cublas.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    before = *in_tf32, cudnn.benchmark, cudnn.deterministic
+    set_to(products=False, convolutions=False, timed=False, repeatable=True)
+    try:
+        yield
+    finally:
+        set_to(*before)
+
+
+def confirmed(run: Run, result: Result) -> Result:
+    """Compute on the CPU a run that has raised on a GPU, since the GPU may be why."""
+    if result.device == "cpu" or not result.message:
+        return result
+    raise_if_gpus_fault(result.message)
+    return run_eagerly(run, "cpu", f"on a GPU it raises {result.message}")
+
+
+def device_for(sample: Run, device: str) -> str:
+    """Return the CPU if a run's first steps work only there, and else `device`."""
+    return "cpu" if device == "cpu" or _needs_the_cpu(sample, device) else device
+
+
+@functools.lru_cache(maxsize=256)
+def _needs_the_cpu(sample: Run, device: str) -> bool:
+    trial = dataclasses.replace(sample, steps=_TRIAL_STEPS, schedule="constant", warmup=0.0)
+    with computing(device):
+        try:
+            result = confirmed(trial, run_eagerly(trial, device))
+        except TaskError as error:  # If the GPU is not why, the CPU meets it again.
+            raise_if_gpus_fault(str(error))
+            return True
+    return result.device == "cpu" and not result.message
