@@ -6,6 +6,7 @@ import numpy as np
 
 import optimizerbench as ob
 from optimizerbench.records import Result, as_setting, digest
+from optimizerbench.results.costs import Cost, write_cost
 from optimizerbench.results.published.archive import Provenance
 from optimizerbench.results.store import (
     CellRecord,
@@ -63,6 +64,7 @@ def write(folder, tasks, repeats=1, best=None, errors=(), validation=(), metrics
             searches = tuple(map(_search, rates))
             record = CellRecord(**cell, seeds=seeds, engine="eager", searches=searches)
             store.write_cell(manifest, record)
+            write_cost(store.folder, record.runs, _cost(names.index(name)))
     return ob.load(folder)
 
 
@@ -82,6 +84,12 @@ def field(names, seeds, steps, seed=0):
 
 def _described(name, **details):
     return Described(id=digest(name), code="c0de", origin="m:C", version="1", details=details)
+
+
+def _cost(index):
+    """The times are 0.5, 1, 1.5, ... of AdamW's, and the states 0, 0.5 and 1 in turn."""
+    times = {"seconds": (1 + index) / 2, "adamw_seconds": 1, "margin": 0.125}
+    return Cost(**times, state_bytes=index % 3 * 40, adamw_state_bytes=80, device="cpu")
 
 
 def _result(losses, error):

@@ -111,9 +111,9 @@ def test_both_blocks_are_printed(mixed, form, capsys):
 
 
 def test_losses_and_metrics_by_hand(trained):
-    rows = ob.table_of(trained, "losses").as_json()["rows"]
-    expected = {"adamw": (3.5, 0.85), "sgd": (3, 0.15), "wild": (None, 0.25), "fits": (6, 0.6)}
-    assert {name: pytest.approx(tuple(rest)) for name, *rest in rows} == expected
+    rows = ob.table_of(trained, "losses").rows
+    expected = {"adamw": (3.5, 0.85), "sgd": (3, 0.15), "wild": (INF, 0.25), "fits": (6, 0.6)}
+    assert {name: pytest.approx((a.value, b.value)) for name, a, b in rows} == expected
     ranks = ob.table_of(trained)
     assert "by validation loss" in ranks.title
     assert {row[1]: row[-2] and row[-2].value for row in ranks.rows}["sgd"] == 3

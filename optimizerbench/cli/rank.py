@@ -2,43 +2,49 @@
 
 import argparse
 import sys
+from typing import get_args
 
 from optimizerbench.cli.run import names
 from optimizerbench.errors import InputError
-from optimizerbench.report import FORMATS, table_of
-from optimizerbench.results import load
+from optimizerbench.report import FORMATS, TABLES, table_of
+from optimizerbench.results import Results, load
 from optimizerbench.results.store import to_json
+from optimizerbench.results.views import By
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("results", metavar="DIR_OR_SUITE", help="a folder that `run` wrote, or a published suite")
+    add("results", metavar="DIR_OR_SUITE", help="a folder of results, or a published suite")
     add("--tasks", metavar="T,U", type=names, help="use only these tasks")
+
+
+def open_source(args: argparse.Namespace) -> Results:
+    results = load(args.results)
+    return results.select(args.tasks) if args.tasks else results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
     add = parser.add_argument
     add("--format", choices=FORMATS, default="table")
-    add(
-        "--table",
-        metavar="NAME",
-        default="ranks",
-        help="ranks (default), losses, settings, success, views, wins, groups, agreement or flags",
-    )
-    add("--by", metavar="VIEW", help="compare by history, final, best, mean-history or validation")
+    add("--table", metavar="NAME", default="ranks", help=f"{', '.join(TABLES)} (default: ranks)")
+    add("--by", metavar="VIEW", help=f"compare by {', '.join(get_args(By))}")
     add("--after", metavar="N", type=int, help="use only the first N steps")
-    add("--target", help="success is this loss, this share of the starting loss (1%%), or `median`")
+    add("--target", help="a loss, a share of the starting loss (1%%), `median` or `reference`")
     add("--optimizers", metavar="A,B", type=names, help="show only these rows")
 
 
 def execute(args: argparse.Namespace) -> None:
-    if args.target is not None and args.table != "success":
-        raise InputError("--target applies only to --table success")
-    results = load(args.results)
-    results = results.select(args.tasks or results.tasks)
+    has_target = args.table in ("success", "speedup") or args.by == "evaluations"
+    if args.target is not None and not has_target:
+        raise InputError(
+            "--target applies only to --table success, --table speedup and --by evaluations"
+        )
+    if args.after is not None and args.table in ("losses", "speedup", "cost"):
+        raise InputError(f"--table {args.table} is of whole runs, so it takes no --after")
+    results = open_source(args)
     if (args.table, args.format) == ("ranks", "json") and not args.optimizers:
-        print(to_json(results.ranking(args.by, args.after)))
+        print(to_json(results.ranking(args.by, args.after, args.target)))
         return
     given = {key: getattr(args, key) for key in ("by", "after", "target", "optimizers")}
     query = {key: value for key, value in given.items() if value is not None}

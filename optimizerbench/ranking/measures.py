@@ -6,6 +6,8 @@ import numpy as np
 
 MEDIAN = "median"
 """As a target: the median last loss, over the field and the seeds."""
+REFERENCE = "reference"
+"""As a target: the last loss of the optimizer that speed-ups are taken over, on the same seed."""
 QUANTILES = (0.25, 0.5, 0.75)
 _CURVE_POINTS = 32  # on each of two scales, so that the start and the end are both seen
 _CURVE_BITS = 12  # of the mantissa: finer than a plot, and half the size to publish
@@ -29,6 +31,16 @@ def goals(target: str, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         return value
     starts = np.quantile(first, 0.5, axis=0, method="lower")
     return np.where(starts > 0, starts, np.nan) * (value / 100)
+
+
+def goals_of(losses: np.ndarray, tolerance: float) -> np.ndarray:
+    """Return [seeds]: the highest loss that ties with the last of `losses` [seeds, points].
+
+    A run that has diverged gives its lowest instead.
+    """
+    last = losses[:, -1]
+    ends = np.where(np.isfinite(last), last, losses.min(-1)).astype(np.float64)
+    return ends * (1 + tolerance * np.sign(ends))
 
 
 def evaluations_to(losses: np.ndarray, steps: Sequence[int], goals: np.ndarray) -> np.ndarray:

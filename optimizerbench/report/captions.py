@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from optimizerbench.ranking import Standings
-from optimizerbench.ranking.measures import MEDIAN
+from optimizerbench.ranking.effects import ENOUGH_SAMPLES
+from optimizerbench.ranking.measures import MEDIAN, REFERENCE
 from optimizerbench.records import STEP_SIZES, Setting
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
@@ -14,6 +15,7 @@ VIEWS: dict[views.By, str] = {
     "final": "final loss",
     "best": "best loss",
     "mean-history": "mean history",
+    "evaluations": "evaluations to a target",
 }
 TRAINING_VIEWS: dict[views.By, str] = {
     "validation": "validation loss",
@@ -21,6 +23,7 @@ TRAINING_VIEWS: dict[views.By, str] = {
     "final": "final training loss",
     "best": "best training loss",
     "mean-history": "mean training history",
+    "evaluations": "evaluations to a target",
 }
 _CORRECTIONS = {"Holm": "Holm's", "Benjamini-Hochberg": "Benjamini and Hochberg's"}
 
@@ -67,12 +70,32 @@ def uncertainty(results: Results, standings: Standings) -> str:
     """Say what the intervals are taken over, and what they leave out."""
     if len(standings.per_seed) < 2:
         return "There is a single comparison, so there are no intervals and nothing is told apart."
-    several = standings.repeats > 1
-    sample = f"{standings.repeats} searches" if several else f"{len(standings.per_seed)} seeds"
-    scope = "" if several else " It holds for this one search alone, and leaves out its luck."
+    return f"± is a 95% t interval over {_sample(results, len(standings.per_seed))}"
+
+
+def median_uncertainty(results: Results, seeds: int) -> str:
+    if seeds < 2:
+        return "There is a single seed, so there are no intervals."
+    count = min(results.suite.repeats, seeds) if results.suite.repeats > 1 else seeds
+    text = f"In brackets is a 95% interval of the median over {_sample(results, seeds)}"
+    if count >= ENOUGH_SAMPLES:
+        return text
+    cover = f"{1 - 2 ** (1 - count):.0%}"
+    return f"{text} With so few, even their whole range may hold it only {cover} of the time."
+
+
+def _sample(results: Results, seeds: int) -> str:
+    searches = min(results.suite.repeats, seeds)
+    sample = f"{searches} searches" if searches > 1 else f"{seeds} seeds"
+    scope = "" if searches > 1 else " It holds for this one search alone, and leaves out its luck."
     if results.suite.tuning.method == "grid":
         scope = " It holds for this grid alone: other values can move a place much farther."
-    return f"± is a 95% t interval over {sample}.{scope}"
+    return f"{sample}.{scope}"
+
+
+def speedup(reference: str, given: str | float, training: bool) -> str:
+    goal = f"its own final {loss(training)}" if given == REFERENCE else target(given, training)
+    return f"Speed-up: the evaluations that tuned {reference} needs for {goal}, over the row's."
 
 
 def left_out(results: Results, task: str) -> Iterator[str]:
@@ -95,6 +118,8 @@ def target(given: str | float, training: bool) -> str:
     text = views.spelled(given)
     if text == MEDIAN:
         return f"the field's median final {loss(training)}"
+    if text == REFERENCE:
+        return f"the reference's final {loss(training)}"
     if not text.endswith("%"):
         return f"a {loss(training)} of {text}"
     share = f"{text} of the starting loss"

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import re
 import sys
@@ -32,17 +33,50 @@ _LATEX = str.maketrans(
 
 @dataclass(frozen=True)
 class Amount:
-    """A figure in a table. JSON and CSV get its full value, and its margin as another column."""
+    """A figure in a table. JSON and CSV get its full value, and its other parts as columns."""
 
     value: float
     spec: str = ".2f"
     margin: float | None = None
     place: int | None = None
     """First is bold, second italic and third underlined."""
+    interval: tuple[float, float] | None = None
+    """For a figure whose uncertainty is not the same on both sides."""
+    unit: str = ""
+    words: tuple[tuple[float, str], ...] = ()
+    """Values that are shown as a word, such as an infinite loss."""
+
+    @property
+    def word(self) -> str:
+        return dict(self.words).get(self.value, "")
+
+    def text(self, number: float) -> str:
+        """Write one number. Significant digits do not apply to an exact 0."""
+        if word := dict(self.words).get(number):
+            return word
+        if number == 0 and self.spec.endswith("g"):
+            return "0"
+        return f"{number:{self.spec}}".removesuffix(".")
+
+    def parts(self) -> dict[str, float | str | None]:
+        """Return its columns in JSON and CSV, by the ends of their names. JSON has no infinity."""
+        low, high = (end if math.isfinite(end) else None for end in self.interval or [math.nan] * 2)
+        figures = {"": None if self.word else self.value, " margin": self.margin}
+        return {**figures, " low": low, " high": high, " outcome": self.word or None}
 
     def __str__(self) -> str:
-        margin = "" if self.margin is None else f" ±{self.margin:{self.spec}}"
-        return f"{self.value:{self.spec}}{margin}"
+        text = self.word or self.text(self.value) + self.unit
+        if self.margin is not None:
+            return f"{text} ±{self._margin(self.margin)}"
+        if self.interval and not (self.word and self.interval[0] == self.interval[1]):
+            return f"{text} ({self.text(self.interval[0])} to {self.text(self.interval[1])})"
+        return text
+
+    def _margin(self, margin: float) -> str:
+        """Only an exact 0 may read as no uncertainty, so a tiny margin is rounded up."""
+        if margin == 0:
+            return "0"
+        return re.sub(r"^(0\.0*)0$", r"\g<1>1", self.text(margin))
 
 
 Value = str | int | Amount | None
@@ -116,10 +150,11 @@ class Table:
         named: list[tuple[str, list[Any]]] = []
         for index, name in enumerate(self.header):
             cells = [row[index] for row in self.rows]
-            named.append((name, [c.value if isinstance(c, Amount) else c for c in cells]))
-            margins = [c.margin if isinstance(c, Amount) else None for c in cells]
-            if any(margin is not None for margin in margins):
-                named.append((f"{name} margin", margins))
+            parts = [cell.parts() if isinstance(cell, Amount) else {"": cell} for cell in cells]
+            for end in ("", " margin", " low", " high", " outcome"):
+                values = [part.get(end) for part in parts]
+                if not end or any(value is not None for value in values):
+                    named.append((name + end, values))
         rows = zip(*(values for _, values in named), strict=True)
         return [name for name, _ in named], list(map(list, rows))
 

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from optimizerbench.errors import unknown
 from optimizerbench.ranking import Standings, statistics
 from optimizerbench.records import Setting, as_setting
-from optimizerbench.report import captions, medians, plotdata
+from optimizerbench.report import captions, effect_tables, effects, notes, plotdata
+from optimizerbench.report.query import Query, in_order
 from optimizerbench.report.table import Amount, Table, Value
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
@@ -19,22 +20,6 @@ from optimizerbench.results.store import Search
 
 Success = tuple[Amount, Amount | None]
 """The share of seeds that reach a target, and the evaluations that it took them."""
-
-
-@dataclass(frozen=True)
-class Query:
-    """What a table is to show. Ranks are among the whole field, whichever rows are shown."""
-
-    by: views.By | None = None
-    after: int | None = None
-    target: str | float | None = None
-    optimizers: Sequence[str] = ()
-
-    def standings(self, results: Results, task: str | None = None) -> Standings:
-        return results.standings(task, self.by, self.after)
-
-    def shown(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if not self.optimizers or name in self.optimizers]
 
 
 def table_of(results: Results, name: str = "ranks", **query: Any) -> Table:
@@ -53,12 +38,6 @@ def table_of(results: Results, name: str = "ranks", **query: Any) -> Table:
         return first
     second = replace(train[0], title=f"Training tasks: {train[0].title}")
     return replace(first, title=f"Functions: {first.title}", train=second)
-
-
-def in_order(results: Results, overall: Standings) -> list[str]:
-    """Return the overall order, and after it the optimizers that lack some task."""
-    partial = {name for task in results.tasks for name in results.ranked(task)}
-    return [*overall.names, *sorted(partial.difference(overall.names))]
 
 
 def rank_cell(standings: Standings, name: str) -> Amount | None:
@@ -87,7 +66,7 @@ def _ranks(results: Results, query: Query) -> Table:
     tasks = {task: (query.standings(results, task), results.flags(task)) for task in results.tasks}
     overall = query.standings(results)
     trained = filter(results.is_training, results.ranked_tasks())
-    losses = {f"{task} loss": medians.final_losses(results, task) for task in trained}
+    losses = {f"{task} loss": _bare(effects.losses(results, task)) for task in trained}
     rows: list[list[Value]] = []
     used: set[str] = set()
     for name in query.shown(in_order(results, overall)):
@@ -98,15 +77,22 @@ def _ranks(results: Results, query: Query) -> Table:
         each = (rank_cell(standings, name) for standings, _ in tasks.values())
         ends = (column.get(name) for column in losses.values())
         rows.append([*start, *total, *each, *ends, "".join(kind[0].upper() for kind in kinds)])
-    notes = [captions.uncertainty(results, overall), captions.level_with(overall)]
-    notes += ["Loss: the median final validation loss."] if losses else []
-    notes += [captions.flag(kind) for kind in KINDS if kind in used]
-    for task, (_, flags) in tasks.items():
-        notes += captions.left_out(results, task)
-        failed = (name for name in query.shown(list(flags)) if "failed" in flags[name])
-        notes += [f"{task}: {name} {flags[name]['failed']}" for name in failed]
+    said = [captions.uncertainty(results, overall), captions.level_with(overall)]
+    said += ["Loss: the median final validation loss."] if losses else []
+    said += [captions.flag(kind) for kind in KINDS if kind in used]
+    failed = [
+        (task, name, flags[name]["failed"])
+        for task, (_, flags) in tasks.items()
+        for name in query.shown(list(flags))
+        if "failed" in flags[name]
+    ]
+    said += [*notes.left_out(results), *notes.about(failed, results.tasks)]
     header = ["#", "optimizer", "settings", "overall", "level with", *tasks, *losses, "flags"]
-    return Table(_title("Average rank", results, query, overall), header, rows, notes)
+    return Table(_title("Average rank", results, query, overall), header, rows, said)
+
+
+def _bare(column: dict[str, Amount]) -> dict[str, Amount]:
+    return {name: replace(amount, interval=None) for name, amount in column.items()}
 
 
 def _title(what: str, results: Results, query: Query, standings: Standings) -> str:
@@ -118,25 +104,10 @@ def _title(what: str, results: Results, query: Query, standings: Standings) -> s
         seeds = results.suite.seeds if steps == results.suite.steps else results.history_seeds
     training = results.is_training()
     view = f" by {captions.views_of(training)[by]}" if training or by != "history" else ""
+    if by == "evaluations":
+        target = views.default_target(training) if query.target is None else query.target
+        view = f" by evaluations to {captions.target(target, training)}"
     return f"{what}{view}, higher is better (seeds: {seeds}, steps: {steps})"
-
-
-def _losses(results: Results, query: Query) -> Table:
-    columns, training = {}, results.is_training()
-    for task in results.ranked_tasks():
-        columns[task] = medians.final_losses(results, task)
-        if training and any((metric := medians.metrics(results, task)).values()):
-            columns[f"{task} metric"] = metric
-    rows: list[list[Value]] = [
-        [name, *(column.get(name) for column in columns.values())]
-        for name in query.shown(in_order(results, query.standings(results)))
-    ]
-    notes = ["A dash: it did not run, or diverged on half of the seeds or more."]
-    if len(columns) > len(results.ranked_tasks()):
-        notes.append("Metric: the task's own, over the seeds that finished. It is not ranked.")
-    counts = f"seeds: {results.suite.seeds}, steps: {results.suite.steps}"
-    title = f"Median final {captions.loss(training)} ({counts})"
-    return Table(title, ["optimizer", *columns], rows, notes)
 
 
 def best_setting(searches: Sequence[Search]) -> tuple[Setting, int]:
@@ -164,7 +135,7 @@ def _settings(results: Results, query: Query) -> Table:
 
 
 def _cells(results: Results, query: Query) -> Iterator[tuple[str, str]]:
-    names = query.shown(in_order(results, query.standings(results)))
+    names = query.rows(results)
     return ((n, task) for n in names for task in results.tasks if n in results.ranked(task))
 
 
@@ -271,7 +242,9 @@ def _flags(results: Results, query: Query) -> Table:
 
 TABLES: dict[str, Callable[[Results, Query], Table]] = {
     "ranks": _ranks,
-    "losses": _losses,
+    "losses": effect_tables.losses,
+    "speedup": effect_tables.speedup,
+    "cost": effect_tables.cost,
     "settings": _settings,
     "success": _success,
     "views": _views,

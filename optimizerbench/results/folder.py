@@ -8,6 +8,7 @@ import numpy as np
 
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import Setting, as_setting
+from optimizerbench.results.costs import Cost, cached_cost, read_cost
 from optimizerbench.results.ranked import Ranked
 from optimizerbench.results.store import CellRecord, Manifest, Pair, Runs, Search, Store
 from optimizerbench.suite import STORED, Suite
@@ -36,6 +37,16 @@ class Folder(Ranked):
     def history_seeds(self) -> int:
         """The number of seeds that `histories` returns."""
         return self.suite.seeds
+
+    @property
+    def own(self) -> list[str]:
+        """The optimizers that are the user's code."""
+        return [
+            name
+            for name, one in self.manifest.optimizers.items()
+            if one.code in self.manifest.editions
+            or not (one.version or one.origin.startswith("optimizerbench."))
+        ]
 
     def check_optimizers(self, names: Sequence[str]) -> None:
         for name in names:
@@ -99,6 +110,11 @@ class Folder(Ranked):
         """Return what the optimizer raised on each seed, or an empty string."""
         runs, pairs = self._evaluation(task, optimizer)
         return runs.texts(pairs, "message")
+
+    def cost(self, task: str, optimizer: str) -> Cost | None:
+        """Return the time of an update and the bytes of state, if they were ever measured."""
+        key = self._evaluated(task, optimizer).runs
+        return read_cost(self.folder, key) or cached_cost(key)
 
     def _read_manifest(self) -> Manifest:
         manifest = Store(self.folder).manifest()

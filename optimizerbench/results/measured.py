@@ -10,12 +10,14 @@ import numpy as np
 
 from optimizerbench import ranking
 from optimizerbench.errors import InputError
-from optimizerbench.ranking import measures
+from optimizerbench.ranking import effects, measures
 from optimizerbench.records import validation_steps
 from optimizerbench.results import views
 from optimizerbench.results.store import CellRecord
 from optimizerbench.results.views import Quantity
 from optimizerbench.suite import Suite
+
+_REFERENCES = ("adamw", "adam")
 
 
 class Measured(abc.ABC):
@@ -95,15 +97,43 @@ class Measured(abc.ABC):
         steps = measures.curve_steps(self.suite.steps).tolist()
         return steps, self.measure(task, Quantity("curves"))
 
+    def reference(self, task: str) -> str | None:
+        """Return the optimizer that speed-ups are taken over: AdamW, or in its absence Adam."""
+        return next((name for name in _REFERENCES if name in self.ranked(task)), None)
+
     def evaluations_to(self, task: str, target: str | float) -> np.ndarray:
         """Return [n, seeds]: what each run spent to reach a target, or 0 if it never did."""
         target = views.spelled(target)
+        if target == measures.REFERENCE:
+            self._reference_row(task)
         if not self.is_training(task):
             return self.measure(task, Quantity("reached", target))
         losses = self.measure(task, Quantity("validation"))
-        first = self.measure(task, Quantity("ends", 1))[..., 0]
-        goals = measures.goals(target, first, losses[..., -1])
+        goals = self._goals(task, target, losses)
         return measures.evaluations_to(losses, self.validation_steps, goals)
+
+    def speedups(self, task: str, target: str | float = measures.REFERENCE) -> np.ndarray:
+        """Return [n, seeds]: the reference's evaluations to a target over each run's."""
+        spent = self.evaluations_to(task, target)
+        if self.is_training(task):
+            losses = self.measure(task, Quantity("validation"))
+            goals = self._goals(task, views.spelled(target), losses)
+            spent = effects.interpolated(spent, losses, self.validation_steps, goals)
+        return effects.speedups(spent, spent[self._reference_row(task)])
+
+    def _reference_row(self, task: str) -> int:
+        if (name := self.reference(task)) is None:
+            raise InputError(f"the reference is adamw, or else adam, and neither has run on {task}")
+        return self.ranked(task).index(name)
+
+    def _goals(self, task: str, target: str, losses: np.ndarray) -> np.ndarray:
+        """Return the loss that a target means on each seed of `losses` [n, seeds, points]."""
+        if target != measures.REFERENCE:
+            first = self.measure(task, Quantity("ends", 1)) if self.is_training(task) else losses
+            return measures.goals(target, first[..., 0], losses[..., -1])
+        if self.reference(task) is None:  # It is among the standard measures of every field.
+            return np.array([np.nan])
+        return measures.goals_of(losses[self._reference_row(task)], self.suite.tie_tolerance)
 
     def _measure(self, task: str, measure: Quantity) -> np.ndarray:
         if measure.kind in ("validation", "metrics"):
@@ -118,7 +148,7 @@ class Measured(abc.ABC):
             case ("ends", int(steps)):
                 return measures.ends(field[..., :steps])
             case ("reached", str(target)):
-                goals = measures.goals(target, field[..., 0], field[..., -1])
+                goals = self._goals(task, target, field)
                 return measures.evaluations_to(field, range(1, self.suite.steps + 1), goals)
             case ("curves", _):
                 return measures.curves(field)

@@ -69,8 +69,12 @@ class Ranked(Measured):
         optimizers: Sequence[str] | None = None,
         by: By | None = None,
         after: int | None = None,
+        target: str | float | None = None,
     ) -> np.ndarray:
-        """Return bool [seeds, n, n]: who beats whom among `optimizers`, by default `ranked`."""
+        """Return bool [seeds, n, n]: who beats whom among `optimizers`, by default `ranked`.
+
+        Only the view `evaluations` has a `target`.
+        """
         names = self.ranked(task)
         for name in set(optimizers or ()).difference(names):
             raise unknown(f"optimizer on {task}:", name, names)
@@ -79,6 +83,11 @@ class Ranked(Measured):
             losses = self.measure(task, Quantity("validation"))
             losses = losses[..., [self.validation_steps.index(steps)]]
             won = ranking.beats(losses, self.suite.tie_tolerance, self.suite.aggregate)
+        elif by == "evaluations":
+            usual = views.default_target(self.is_training(task))
+            spent = self.evaluations_to(task, usual if target is None else target)
+            needed = np.where((spent > 0) & (spent <= steps), spent, np.inf)
+            won = ranking.beats(needed[..., None], 0)
         elif by in ("final", "best"):
             final, best = np.split(self.measure(task, Quantity("ends", steps)), 2, axis=-1)
             won = ranking.beats(final if by == "final" else best, self.suite.tie_tolerance)
@@ -95,6 +104,7 @@ class Ranked(Measured):
         by: By | None = None,
         after: int | None = None,
         among: Sequence[str] | None = None,
+        target: str | float | None = None,
     ) -> Standings:
         """Rank one task, or by default those of `overall`, `among` those that ran every one."""
         self.view(by, after, task)
@@ -102,7 +112,7 @@ class Ranked(Measured):
         counts = Counter(name for task in tasks for name in self.ranked(task))
         finished = [name for name, count in counts.items() if count == len(tasks)]
         names = finished if among is None else list(dict.fromkeys(among))
-        won = [self.beats(task, names, by, after) for task in tasks if names]
+        won = [self.beats(task, names, by, after, target) for task in tasks if names]
         # Training affords few searches, and with few Holm's correction parts no pair of a field.
         correction: Correction = "Benjamini-Hochberg" if self.is_training(task) else "Holm"
         return Standings(names, won, self.suite.repeats, correction)

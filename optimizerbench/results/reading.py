@@ -20,11 +20,17 @@ class Results(Folder):
         """Return what a reader should know beside a rank, by optimizer and kind of flag."""
         return flags.flags(self, task)
 
-    def ranking(self, by: By | None = None, after: int | None = None) -> dict[str, Any]:
+    def ranking(
+        self, by: By | None = None, after: int | None = None, target: str | float | None = None
+    ) -> dict[str, Any]:
         """Return what ranking.json holds, or the same for another view."""
+        view = {"by": by, "after": after, "target": target}
+        parts = self.by_kind()
+        holders = {task: part for part in parts.values() for task in part.tasks}
+        tasks = dict.fromkeys([*self.tasks, *holders])
         return {
-            "tasks": {task: self._task_ranking(task, by, after) for task in self.tasks},
-            **{k: part.standings(None, by, after).as_json() for k, part in self.by_kind().items()},
+            "tasks": {task: holders[task]._task_ranking(task, **view) for task in tasks},
+            **{k: p.standings(None, by, after, target=target).as_json() for k, p in parts.items()},
         }
 
     def frame(self, name: str) -> "pd.DataFrame":
@@ -33,9 +39,9 @@ class Results(Folder):
 
         return frames.frame(self, name)
 
-    def _task_ranking(self, task: str, by: By | None, after: int | None) -> dict[str, Any]:
+    def _task_ranking(self, task: str, **view: Any) -> dict[str, Any]:
         cells, names = self.cells(task), self.ranked(task)
-        return self.standings(task, by, after).as_json() | {
+        return self.standings(task, **view).as_json() | {
             "settings_tried": {name: cells[name].settings_tried for name in sorted(names)},
             "flags": self.flags(task),
             "skipped": {name: cell.skipped for name, cell in cells.items() if cell.skipped},

@@ -4,10 +4,10 @@ import math
 from typing import Literal, NamedTuple
 
 from optimizerbench.errors import InputError
-from optimizerbench.ranking.measures import MEDIAN
+from optimizerbench.ranking.measures import MEDIAN, REFERENCE
 
-By = Literal["history", "final", "best", "mean-history", "validation"]
-STANDARD_TARGETS = ("10%", "1%", "0.1%", "0.01%", "0.0001%", "1", "0.001")
+By = Literal["history", "final", "best", "mean-history", "validation", "evaluations"]
+STANDARD_TARGETS = ("10%", "1%", "0.1%", "0.01%", "0.0001%", "1", "0.001", REFERENCE)
 
 
 class Quantity(NamedTuple):
@@ -49,9 +49,9 @@ def standard_measures(steps: int, training: bool) -> list[Quantity]:
 
 
 def spelled(target: str | float) -> str:
-    """Return the one spelling of a target: a loss, a share of the starting loss, or `median`."""
+    """Return the one spelling of a target: a loss, a share of the starting loss, or a word."""
     text = str(target).strip()
-    if text == MEDIAN:
+    if text in (MEDIAN, REFERENCE):
         return text
     try:
         value = float(text.removesuffix("%"))
@@ -60,6 +60,6 @@ def spelled(target: str | float) -> str:
     if not math.isfinite(value):
         raise InputError(
             f"the target must be a loss such as 1e-3, a share of the starting loss such as 1%, "
-            f"or {MEDIAN}, not {target!r}"
+            f"{MEDIAN} or {REFERENCE}, not {target!r}"
         )
     return f"{value:.15g}%" if text.endswith("%") else f"{value:.15g}"

@@ -11,11 +11,13 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, computed_field
 
 from optimizerbench import resources
 from optimizerbench.errors import InputError
+from optimizerbench.results.costs import Cost
 from optimizerbench.results.store.files import atomic
 from optimizerbench.results.store.folder import read_document
 from optimizerbench.results.store.manifest import CellRecord, Manifest
 
 INDEX = "published.json"
+COSTS = "costs.json"
 _CELLS = "cells.json"
 
 
@@ -39,6 +41,12 @@ class Index(BaseModel):
     def format(self) -> int:
         """It rises with the store's, so that a reader of format 1 refuses a training task."""
         return self.manifest.format
+
+
+class Costs(BaseModel):
+    """By task and optimizer. They lie apart, so that they can be measured again."""
+
+    tasks: dict[str, dict[str, Cost]] = {}
 
 
 class PublishedCell(BaseModel):
@@ -77,6 +85,13 @@ class Archive:
         """Return an array, or None if it was not published."""
         content = self._member(task, f"{name}.npy")
         return None if content is None else np.load(io.BytesIO(content), allow_pickle=False)
+
+    def costs(self) -> Costs:
+        return read_document(self.folder / COSTS, Costs) or Costs()
+
+    def write_costs(self, costs: Costs) -> None:
+        with atomic(self.folder / COSTS) as file:
+            file.write(f"{costs.model_dump_json(exclude_defaults=True)}\n".encode())
 
     def write_index(self, index: Index) -> None:
         with atomic(self.folder / INDEX) as file:

@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from optimizerbench.errors import InputError
+from optimizerbench.results.costs import Cost, cached_cost
 from optimizerbench.results.published import coding
 from optimizerbench.results.published.archive import (
+    COSTS,
     INDEX,
     Archive,
+    Costs,
     Index,
     Provenance,
     PublishedCell,
@@ -31,6 +34,7 @@ class Published(Results):
         self._index = self._archive.index()
         self.provenance = self._index.provenance
         self._held = functools.cache(self._read_held)
+        self._costs = functools.cache(self._archive.costs)
         self._warn = functools.cache(logging.getLogger("optimizerbench").warning)
         super().__init__(folder)
         # A few seeds' histories are small, and slow to decode.
@@ -58,6 +62,10 @@ class Published(Results):
         self._evaluated(task, optimizer)
         return list(self._held(task)[optimizer].messages)
 
+    def cost(self, task: str, optimizer: str) -> Cost | None:
+        key = self._evaluated(task, optimizer).runs
+        return self._costs().tasks.get(task, {}).get(optimizer) or cached_cost(key)
+
     def _of_training(self, task: str, optimizer: str, measure: Quantity) -> np.ndarray:
         self.check_training(task)
         self._evaluated(task, optimizer)
@@ -79,7 +87,8 @@ class Published(Results):
     def _shortfall(self, measure: Quantity) -> str:
         held = f"this view after {self.suite.steps} steps"
         if measure.kind == "reached":
-            held = f"the targets {', '.join(STANDARD_TARGETS)}"
+            others = (target for target in STANDARD_TARGETS if target != measure.argument)
+            held = f"the targets {', '.join(others)}"
         elif measure.kind == "beats":
             held = f"ranks after {', '.join(map(str, checkpoints(self.suite.steps)))} steps"
         return (
@@ -116,6 +125,7 @@ def publish(
         cells = [_cell(results, record) for record in results.records(task).values()]
         arrays = _arrays(results, task, seeds) if results.ranked(task) else {}
         archive.write_task(task, cells, arrays)
+    archive.write_costs(costs_of(results))
     described = {task: results.manifest.tasks[task] for task in results.tasks}
     suite = results.manifest.suite | {"tasks": results.tasks, "optimizers": results.optimizers}
     manifest = results.manifest.model_copy(update={"tasks": described, "suite": suite})
@@ -123,12 +133,21 @@ def publish(
     return Published(out)
 
 
+def costs_of(results: Results) -> Costs:
+    tasks = {
+        task: {name: cost for name in results.ranked(task) if (cost := results.cost(task, name))}
+        for task in results.tasks
+    }
+    return Costs(tasks=tasks)
+
+
 def _check(results: Results, out: Path, seeds: int) -> None:
     if isinstance(results, Published):
         raise InputError(f"{results.folder} is published already; give the folder that was run")
     if seeds < 1:
         raise InputError(f"the histories of at least 1 seed are needed, not {seeds}")
-    foreign = {path.name for path in out.glob("[!.]*")} - {f"{t}.npz" for t in results.tasks}
+    ours = {COSTS, *(f"{task}.npz" for task in results.tasks)}
+    foreign = {path.name for path in out.glob("[!.]*")} - ours
     if out.is_file() or (foreign and INDEX not in foreign):
         raise InputError(f"{out} is not a published suite, and is not empty")
     for task in results.tasks:
