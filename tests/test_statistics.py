@@ -46,6 +46,13 @@ def test_identical_optimizers_are_seldom_told_apart(n, seeds, repeats):
     assert rate <= 0.05
 
 
+@pytest.mark.parametrize("n", [3, 4, 7])
+def test_one_test_on_five_searches_holds_its_level_in_a_small_field(n):
+    rng = np.random.default_rng(0)
+    trials = (simulated(rng, np.zeros(n), 100, 5, luck=0.3) for _ in range(2000))
+    assert np.mean([statistics.paired_tests(t, 5)[0, 1:] < 0.05 for t in trials]) <= 0.05
+
+
 @pytest.mark.parametrize(("repeats", "errors"), [(1, 6), (10, 10)])
 def test_a_real_gap_is_found(repeats, errors):
     """Six groups of ten equals, each that many standard errors of a difference above the last."""
@@ -62,7 +69,8 @@ def test_intervals_and_tests_equal_scipy():
     means = sample.reshape(5, 6, 3).mean(0)
     high = stats.ttest_1samp(means, 0).confidence_interval().high
     assert statistics.margins(sample, 6) == pytest.approx(high - means.mean(0))
-    raw = stats.ttest_rel(means[:, [0, 0, 1]] + 1 / 30, means[:, [1, 2, 2]]).pvalue
+    raw = stats.ttest_rel(means[:, [0, 0, 1]] + 1 / 6, means[:, [1, 2, 2]]).pvalue
+    assert statistics.paired_tests(sample, 6)[[0, 0, 1], [1, 2, 2]] == pytest.approx(raw)
     found = statistics.p_values(sample, 6)
     assert found[[0, 0, 1], [1, 2, 2]] == pytest.approx(
         statistics.holm(raw).clip(statistics.friedman(means))

@@ -11,6 +11,7 @@ import numpy as np
 Correction = Literal["Holm", "Benjamini-Hochberg"]
 LEVEL = 0.05
 _SWAP = 2.0  # what a difference of ranks changes by when two neighbours trade places on a seed
+_MANY = 10  # searches, from which a test holds its level with the smaller correction
 
 
 def margins(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
@@ -40,7 +41,8 @@ def paired_tests(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
     """Return [n, n]: the p values of two-sided paired t tests, with no correction.
 
     Ranks are discrete and bounded, so t alone finds too much. A gap loses half of what one swap on
-    one seed is worth, and its standard error is at least the whole of that.
+    one seed is worth, and its standard error is at least the whole of that. A search's seeds tend
+    to swap together, so among few searches a gap loses half of a swap in a whole search.
     """
     from scipy.special import stdtr
 
@@ -50,7 +52,8 @@ def paired_tests(ranks: np.ndarray, repeats: int = 1) -> np.ndarray:
         a, b = np.triu_indices(n, 1)
         errors = [_standard_error(sample[:, [i]] - sample[:, i + 1 :]) for i in range(n)]
         means, swap = sample.mean(0), _SWAP / len(ranks)
-        t = (abs(means[a] - means[b]) - swap / 2).clip(0) / np.concatenate(errors).clip(swap)
+        lost = (swap if len(sample) >= _MANY else _SWAP / len(sample)) / 2
+        t = (abs(means[a] - means[b]) - lost).clip(0) / np.concatenate(errors).clip(swap)
         p[a, b] = p[b, a] = 2 * stdtr(len(sample) - 1, -t)
     return p
 
