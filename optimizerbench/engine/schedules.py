@@ -11,7 +11,8 @@ from torch.optim import Optimizer
 
 from optimizerbench.records import STEP_SIZES, Entry, Run, Schedule
 
-_SECOND_STEP_SIZES = ("adam_lr", "adamw_lr", "lr_1d", "muon_lr")
+INNER_STEP_SIZES = ("adam_lr", "adamw_lr", "lr_1d", "muon_lr")
+"""Scaled even where no keyword shows them. A pattern would catch state too, such as `last_lr`."""
 _WSD_DECAY = 0.2  # the share of the steps
 
 
@@ -64,6 +65,6 @@ def _step_sizes(optimizer: Any, entry: Entry) -> list[tuple[dict[str, Any], str,
     return [
         (place, name, place[name])
         for place in (*groups.values(), attributes)
-        for name in dict.fromkeys((*STEP_SIZES, *_SECOND_STEP_SIZES, *entry.recipe.step_sizes))
+        for name in dict.fromkeys((*STEP_SIZES, *INNER_STEP_SIZES, *entry.recipe.step_sizes))
         if isinstance(place.get(name), int | float | Tensor)
     ]

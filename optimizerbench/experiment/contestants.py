@@ -10,7 +10,7 @@ from optimizerbench import field
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.experiment import calls
 from optimizerbench.experiment.workers import Call, Fault, Here, Worker, memory_share
-from optimizerbench.field.kinds import adaptive_space
+from optimizerbench.field.kinds import adaptive_space, with_length
 from optimizerbench.field.space import Rules, Space, default_rules, is_value, space_of
 from optimizerbench.records import Convention, Entry, Run, Setting, as_setting
 from optimizerbench.suite import Listing, Suite
@@ -80,8 +80,10 @@ def _contestant(listing: Listing, suite: Suite, worker: Worker) -> Contestant:
 
 def _space(entry: Entry, suite: Suite, *changes: Rules) -> Space:
     if suite.tuning.method == "adaptive":
-        return adaptive_space(entry, suite.steps, *changes)
-    return space_of(entry, *changes)
+        space = adaptive_space(entry, suite.steps, *changes)
+    else:
+        space = space_of(entry, *changes)
+    return with_length(entry, space, suite.steps)
 
 
 def _isolated(worker: Worker, trial: Callable[[], Convention]) -> Convention | None:

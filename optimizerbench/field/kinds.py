@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from optimizerbench import resources
 from optimizerbench.errors import unknown
+from optimizerbench.field import keywords
 from optimizerbench.field.catalogue import inherited, known
 from optimizerbench.field.space import (
     UNTUNED,
@@ -37,6 +38,14 @@ def adaptive_space(
     quirks = {keyword: rule for keyword, rule in entry.space.items() if keyword not in shipped}
     layers = [own or {}, quirks, for_all or {}, shipped, _rules_by_name(entry, shipped)]
     return space_from(entry, layers, functools.partial(_axes, steps))
+
+
+def with_length(entry: Entry, space: Space, steps: int) -> Space:
+    """Give the run's length to a keyword that needs it, has no default, and was left untuned."""
+    lengths = [keyword for keyword, fact in entry.recipe.from_task.items() if fact == "steps"]
+    left = set(lengths) - space.keywords - dict(entry.fixed).keys()
+    needed = sorted(left.intersection(keywords.required(source.load(entry.code))))
+    return Space((*space.axes, *(Axis(keyword, (steps,)) for keyword in needed)), space.ties)
 
 
 @functools.cache

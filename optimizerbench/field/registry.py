@@ -115,15 +115,15 @@ def _new_entry(name: str, code: Code) -> tuple[Entry, Convention | None]:
         )
     accepted, parent = keywords.accepted(make), inherited(make)
     quirks = _fitted(parent or {}, make, accepted)
+    second = [k for k, kind in kinds.kinds_of(accepted).items() if kind == "second step size"]
     if "lr" not in accepted:
         quirks["space"] = {k: {"like": "lr"} for k in STEP_SIZES if k in accepted} | quirks["space"]
     elif parent is None:
-        second = [k for k, kind in kinds.kinds_of(accepted).items() if kind == "second step size"]
         quirks["space"] = {keyword: {"same_as": "lr"} for keyword in second}
-        quirks["recipe"] = {"step_sizes": second}
     if "base_optimizer" in keywords.required(make):
         quirks["classes"] = {"base_optimizer": "torch.optim:SGD"}
-    quirks["recipe"] = _usual_recipe(make, accepted) | quirks.get("recipe", {})
+    usual = _usual_recipe(make, accepted) | {"step_sizes": second}
+    quirks["recipe"] = usual | quirks.get("recipe", {})
     entry = _entry(name, code, quirks, accepted)
     return entry, None if parent is None else entry.convention
 
