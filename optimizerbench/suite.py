@@ -70,10 +70,14 @@ class Tuning(_Table):
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
-    def seeds_of(self, repeat: int) -> range:
-        """Return a search's seeds. Asking for more of them keeps the ones that were run."""
+    def seeds_of(self, repeat: int, number: int = 0) -> list[int]:
+        """Return a search's seeds, or with a `number` a further set, which no other search has.
+
+        Asking for more of them keeps the ones that were run.
+        """
         first = FIRST_TUNING_SEED + repeat * _SEEDS_PER_REPEAT
-        return range(first, first + self.seeds)
+        places = range(number * self.seeds, (number + 1) * self.seeds)
+        return [first + place % _SEEDS_PER_REPEAT for place in places]
 
 
 class Listing(_Table):

@@ -151,7 +151,8 @@ def with_optuna(method: str, cell: Cell, repeat: int, tried: sweep.Tried) -> swe
             [scales.value(a, trial.suggest_float(a.name, *_bounds(a))) for a in space.axes]
             for trial in trials
         )
-        yield (settings := list(map(space.setting_of, values)))
+        settings = list(map(space.setting_of, values))
+        yield dict.fromkeys(settings, 0)
         for trial, setting in zip(trials, settings, strict=True):
             study.tell(trial, float(ranking.mean_log_loss(tried.losses[setting])))
     outcomes = tried.outcomes()

@@ -1,14 +1,18 @@
 """The adaptive search on made-up losses, and the spaces that it is given."""
 
+import inspect
 import math
+import random
+from statistics import NormalDist
 
 import numpy as np
 import pytest
 import torch
 
 from optimizerbench import InputError, field
+from optimizerbench.engine import schedules
 from optimizerbench.experiment.adaptive import Outcome, propose
-from optimizerbench.field.kinds import adaptive_space
+from optimizerbench.field.kinds import adaptive_space, kinds_of
 from optimizerbench.field.space import space_of
 
 STEPS = 321
@@ -23,7 +27,8 @@ def kinds(found):
 
 
 def searched(found, loss, budget=14, repeat=0):
-    """Return the winner, and the rounds that led to it."""
+    """Return the winner, and the rounds that led to it. A loss may take its set of `seeds`."""
+    takes_seeds = "seeds" in inspect.signature(loss).parameters
     losses, rounds = {}, []
     proposals = propose(
         found, budget, repeat, lambda: {s: Outcome(v == math.inf, 0, v) for s, v in losses.items()}
@@ -31,7 +36,8 @@ def searched(found, loss, budget=14, repeat=0):
     try:
         while True:
             rounds.append(next(proposals))
-            losses |= {setting: loss(**dict(setting)) for setting in rounds[-1]}
+            for setting, seeds in rounds[-1].items():
+                losses[setting] = loss(**dict(setting), **{"seeds": seeds} if takes_seeds else {})
     except StopIteration as end:
         return dict(end.value), [[dict(setting) for setting in each] for each in rounds]
 
@@ -73,6 +79,30 @@ def test_the_best_step_size_is_found_and_bracketed_wherever_it_lies(best, budget
     assert np.median(errors) < error
 
 
+@pytest.mark.parametrize("budget", [8, 14, 27])
+@pytest.mark.parametrize("best", [1e-8, 1e-3, 0.1, 1e2, 1e6])
+def test_at_a_small_budget_the_step_size_costs_the_same_wherever_it_lies(best, budget):
+    def loss(lr, **_):  # Far below the best step size, nothing moves.
+        return bowl(best)(lr) if lr > best else min(bowl(best)(lr), 9)
+
+    for repeat in range(20):
+        settings = tried(searched(space("adam").without_decay(), loss, budget, repeat)[1])
+        assert all(setting["betas"] == (0.9, 0.999) for setting in settings[:8])
+        errors = sorted(abs(math.log10(setting["lr"] / best)) for setting in settings[:8])
+        assert errors[0] < 0.21
+        assert errors[2] < 0.61
+        assert budget == 8 or any(s["betas"] != (0.9, 0.999) for s in settings[8:11])
+
+
+@pytest.mark.parametrize("budget", [14, 32, 64])
+def test_a_narrow_valley_beside_a_long_plateau_is_found(budget):
+    def loss(lr):
+        return 1 if lr < 1e5 else abs(math.log10(lr / 1e6))
+
+    for repeat in range(20):
+        assert loss(**searched(space("fromage"), loss, budget, repeat)[0]) < 0.25
+
+
 @pytest.mark.parametrize("best", [1e-12, 1e10])
 def test_it_leaves_a_range_in_which_all_diverge_or_none_moves(best):
     def loss(lr, **_):
@@ -93,6 +123,35 @@ def test_a_winner_keeps_its_distance_from_divergence():
     for repeat in range(20):
         winner, _ = searched(space("sgd"), lambda lr, **_: -lr if lr < 1 else math.inf, 64, repeat)
         assert 0.6 < winner["lr"] < 1 / 1.2
+
+
+@pytest.mark.parametrize(("budget", "share"), [(14, 0.1), (32, 0.03), (64, 0.01)])
+def test_a_winner_seldom_diverges_where_the_limit_varies_with_the_seed(budget, share):
+    """A margin from the limit of one seed alone would leave about a quarter."""
+    limits, winners = NormalDist(0, 0.1), []
+    for repeat in range(100):
+
+        def loss(lr, seeds, repeat=repeat):
+            limit = limits.inv_cdf(random.Random(f"{repeat} {seeds}").random())
+            return -lr if math.log10(lr) < limit else math.inf
+
+        winner, rounds = searched(space("fromage"), loss, budget, repeat)
+        assert len({setting["lr"] for setting in tried(rounds)}) == len(tried(rounds)) == budget
+        assert len(rounds) <= 11
+        winners.append(math.log10(winner["lr"]))
+    assert np.mean([limits.cdf(winner) for winner in winners]) < share
+    assert np.median(winners) > -0.4
+
+
+def test_where_a_smaller_step_size_is_no_cure_another_setting_wins():
+    def loss(lr, momentum, seeds, **_):
+        fails = not 0.2 < lr < 5 or (seeds and momentum)
+        return math.inf if fails else bowl(1)(lr) - min(momentum, 0.1) + (momentum > 0.9)
+
+    found = space("sgd", momentum=[0, 0.5, 0.95]).without_decay()
+    for repeat in range(10):
+        winner, _ = searched(found, loss, 64, repeat)
+        assert loss(**winner, seeds=1) < 0.1
 
 
 def test_a_lucky_setting_among_diverging_ones_does_not_win():
@@ -207,6 +266,17 @@ def test_a_subclass_gets_the_rules_of_its_parent():
         pass
 
     assert kinds(space(Child))["momentum"] == kinds(space("scion"))["momentum"] == "share"
+
+
+def test_a_schedule_scales_every_second_step_size():
+    class Child(torch.optim.SGD):
+        def __init__(self, params, lr=0.1, head_lr=0.5):
+            super().__init__(params, lr)
+
+    assert field.get_entry(Mine, fixed={"total_steps": 5}).recipe.step_sizes == ("vector_lr",)
+    assert field.get_entry(Child).recipe.step_sizes == ("head_lr",)
+    inner = kinds_of(dict.fromkeys(schedules.INNER_STEP_SIZES, 0.1))
+    assert inner == dict.fromkeys(schedules.INNER_STEP_SIZES, "second step size")
 
 
 @pytest.mark.parametrize("make", [space_of, lambda entry, own: adaptive_space(entry, 1, own=own)])

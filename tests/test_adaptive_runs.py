@@ -4,7 +4,7 @@ import made_up
 import numpy as np
 import pytest
 import torch
-from sweeps import everything
+from sweeps import everything, note_runs
 
 import optimizerbench as ob
 from optimizerbench.ranking import Standings
@@ -105,6 +105,29 @@ def test_the_runs_length_is_given_also_while_a_convention_is_found(tmp_path):
     assert {setting["total_steps"] for setting in tried} == {SUITE["steps"]}
     assert len({setting["eps"] for setting in tried}) > 2
     assert results.statuses("sphere-4", "Paced") == ["completed"] * 2
+
+
+@pytest.mark.parametrize("method", ["adaptive", "random"])
+def test_an_untuned_length_that_has_no_default_is_the_runs(tmp_path, method):
+    (net := tmp_path / "net.py").write_text(NET)
+    keys = {"tasks": ["sphere-4", str(net)], "space": {"num_iterations": {"tune": False}}}
+    keys |= {"optimizers": ["ranger21"], "tuning": {"method": method, "budget": 2}}
+    results = ob.run(SUITE, tmp_path / "out", **keys, **HERE)
+    for task in results.tasks:
+        assert {s["num_iterations"] for s in settings(results, task, "ranger21")} == {8}
+        assert "failed" not in results.statuses(task, "ranger21")
+
+
+def test_checks_use_tuning_seeds_of_their_own_search_within_the_budget(tmp_path, monkeypatch):
+    runs = note_runs(monkeypatch, steps := 21)
+    keys = {"tasks": ["rosenbrock-4"], "steps": steps, "tuning": {"budget": 32}}
+    results = ob.run(SUITE, tmp_path, **keys, **HERE)
+    assert sorted(run.seed for run in runs[-2:]) == [0, 1]
+    for repeat in range(2):
+        seeds = [run.seed for run in runs if run.seed // 1000 == 1000 + repeat]
+        assert len(seeds) == len(results.searches("rosenbrock-4", "sgd")[repeat].trials) == 32
+        assert len(set(seeds)) >= 5
+    assert len(runs) == 2 * 32 + 2
 
 
 def test_a_suite_that_ranks_by_final_loss_is_tuned_by_it(tmp_path):

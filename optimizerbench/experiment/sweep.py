@@ -8,7 +8,7 @@ import numpy as np
 
 from optimizerbench import ranking
 from optimizerbench.experiment import adaptive, search
-from optimizerbench.experiment.adaptive import Outcome
+from optimizerbench.experiment.adaptive import Outcome, Round
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.records import Setting
 from optimizerbench.results import evaluation_runs
@@ -17,7 +17,7 @@ from optimizerbench.results.store import Pair, Runs, Search, Trial
 Sweep = Generator[list[Pair], None, list[Search]]
 """Yields the runs that must be stored before it can go on, and returns the searches."""
 
-Searcher = Generator[list[Setting], None, Search]
+Searcher = Generator[Round, None, Search]
 """Yields rounds of settings, whose losses it then finds in its `Tried`."""
 
 
@@ -71,17 +71,17 @@ def together(
         askers = collections.defaultdict(list)
         for repeat in sorted(searchers.keys() - ended.keys()):
             try:
-                for setting in next(searchers[repeat]):
-                    askers[setting].append(repeat)
+                for setting, number in next(searchers[repeat]).items():
+                    askers[setting].append((repeat, rules.seeds_of(repeat, number)))
             except StopIteration as end:
                 ended[repeat] = end.value
         if not askers:
             return [ended[repeat] for repeat in searchers]
-        wanted = [(setting, repeat) for setting in askers for repeat in askers[setting]]
-        pairs = [(setting, seed) for setting, repeat in wanted for seed in rules.seeds_of(repeat)]
+        wanted = [(setting, *asker) for setting in askers for asker in askers[setting]]
+        pairs = [(setting, seed) for setting, _, seeds in wanted for seed in seeds]
         yield pairs
         losses = measured(cell, runs, pairs).reshape(len(wanted), rules.seeds, -1)
-        for (setting, repeat), own in zip(wanted, losses, strict=True):
+        for (setting, repeat, _), own in zip(wanted, losses, strict=True):
             tried[repeat].losses[setting] = own
 
 
@@ -107,7 +107,7 @@ def _on_grid(cell: Cell, repeat: int, tried: Tried) -> Searcher:
         news = next(proposals)
         while True:
             points += news
-            yield (settings := list(map(space.setting, news)))
+            yield (settings := dict.fromkeys(map(space.setting, news), 0))
             losses = np.stack([tried.losses[setting] for setting in settings])
             news = proposals.send(ranking.mean_log_loss(losses).tolist())
     trials = tried.trials(map(space.setting, sorted(points)))
