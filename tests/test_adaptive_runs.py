@@ -8,7 +8,7 @@ from sweeps import everything, note_runs
 
 import optimizerbench as ob
 from optimizerbench.ranking import Standings
-from optimizerbench.report import plotdata, tables
+from optimizerbench.report import sensitivity, tables
 from optimizerbench.suite import read_suite
 
 SUITE = {
@@ -152,8 +152,10 @@ def test_a_budget_too_small_to_bracket_is_flagged(tmp_path):
 
 def test_the_sensitivity_chart_has_its_valley_at_the_best_step_size(tmp_path):
     results = ob.run(SUITE, tmp_path, space={"momentum": 0}, **HERE)
-    keyword, values, losses = plotdata.sensitivity(results, "sphere-4", "sgd")
-    assert (keyword, values[np.argmin(losses)]) == ("lr", pytest.approx(10 ** (-1 / 3)))
+    keyword, points, _ = sensitivity.sensitivity(results, "sphere-4", "sgd")
+    values, shares, losses = np.transpose(points)
+    assert keyword == "lr"
+    assert values[shares.argmax()] == values[losses.argmin()] == pytest.approx(10 ** (-1 / 3))
 
 
 @pytest.mark.parametrize(("method", "scope"), [("grid", "this grid"), ("tpe", "this one search")])

@@ -15,6 +15,7 @@ from made_up import PROVENANCE
 import optimizerbench as ob
 from optimizerbench import resources
 from optimizerbench.report import TABLES
+from optimizerbench.report.pagedata import page_data
 from optimizerbench.results import publish
 from optimizerbench.results.published import coding
 
@@ -63,13 +64,19 @@ def test_a_round_trip_keeps_every_table_and_record(folder, published):
             )
 
 
-def test_the_report_differs_only_by_the_provenance(folder, published, tmp_path):
+def test_the_report_differs_only_by_the_provenance(folder, published):
     def data(results):
-        page = ob.write_report(results, tmp_path / "report.html").read_text()
-        return json.loads(page.split('application/json">')[1].split("</script>")[0])
+        """Rank over time by the other rules needs every history."""
+        page = page_data(results)
+        for kind in page["kinds"]:
+            for scope in (kind["overall"], *kind["tasks"]):
+                for by in ("final", "best", "mean-history"):
+                    del scope["early"][by]
+        return page | {"name": ""}
 
     expected = data(folder)
-    expected["protocol"] += [list(fact) for fact in PROVENANCE]
+    for kind in expected["kinds"]:
+        kind["protocol"] += PROVENANCE
     assert data(published) == expected
 
 
@@ -88,6 +95,7 @@ def test_a_shipped_suite_opens_by_name_without_torch(root, folder, tmp_path):
     code = f"""import pathlib, sys
 from optimizerbench import cli
 from optimizerbench import resources
+from optimizerbench.report.pagedata import page_data
 resources.shipped = lambda folder: pathlib.Path({str(root)!r})
 assert cli.main(["rank", "s"]) == cli.main(["report", "s"]) == 0
 assert "torch" not in sys.modules"""

@@ -1,6 +1,5 @@
 """The wording that tables, figures and the report share."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from optimizerbench.ranking import Standings
@@ -50,22 +49,6 @@ def loss(training: bool) -> str:
     return "validation loss" if training else "loss"
 
 
-def rule(results: Results) -> str:
-    """Say when one optimizer beats another, in the suite's own view."""
-    lower = "loss is lower at more evaluations"
-    if results.suite.by == "final":
-        lower = "final loss is lower"
-    if results.is_training():
-        lower = "final validation loss is lower"
-    if results.suite.aggregate == "mean-history":
-        return f"An optimizer beats another if, averaged over the seeds, its {lower}."
-    return f"An optimizer beats another on a seed if its {lower}."
-
-
-def tuning_score(training: bool) -> str:
-    return f"the geometric mean of the {'final validation loss' if training else 'loss'} in tuning"
-
-
 def uncertainty(results: Results, standings: Standings) -> str:
     """Say what the intervals are taken over, and what they leave out."""
     if len(standings.per_seed) < 2:
@@ -96,18 +79,6 @@ def _sample(results: Results, seeds: int) -> str:
 def speedup(reference: str, given: str | float, training: bool) -> str:
     goal = f"its own final {loss(training)}" if given == REFERENCE else target(given, training)
     return f"Speed-up: the evaluations that tuned {reference} needs for {goal}, over the row's."
-
-
-def left_out(results: Results, task: str) -> Iterator[str]:
-    """Name the optimizers that a task's ranking lacks, and why."""
-    cells = results.cells(task)
-    for name, cell in cells.items():
-        if cell.skipped:
-            yield f"{task}: {name} is skipped: {cell.skipped}"
-    for name, reason in results.stopped(task).items():
-        yield f"{task}: {name} was stopped: it {reason}"
-    if missing := [name for name in results.optimizers if name not in cells]:
-        yield f"{task}: not finished, so not ranked: {', '.join(missing)}"
 
 
 def flag(kind: str) -> str:

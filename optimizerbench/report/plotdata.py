@@ -1,83 +1,129 @@
-"""The series that the figures and the report both draw."""
+"""What the figures and the report agree on: whom to draw, in which colours and with which marks."""
 
-import math
 from collections.abc import Sequence
-from statistics import median_low
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from optimizerbench.records import step_size_among
 from optimizerbench.results import Results
-from optimizerbench.results.flags import by_axis, searched_step_size
-from optimizerbench.results.store import Search
 from optimizerbench.results.views import Quantity
 
 COLOURS = (
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
-    *("#7b3294", "#555555", "#8c6d31", "#9aab00", "#c51b4a", "#17a5a5"),
+    *("#0f7fc4", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#9458b8", "#808080", "#9c7a38", "#9aab00", "#d62f5c", "#17a5a5"),
 )
+"""Each can be seen on white and on black."""
+LEAST_LOG_SPAN = 3
+"""Over a smaller ratio, a logarithmic axis has hardly a tick."""
 _LEADERS = 3
-_BINS_A_DECADE = 3
 _DECADES_ABOVE_START = 2
 _TRAINING_ABOVE_START = 2  # times: the losses of training span far less than those of functions
+
+Mark = Literal["diverged", "some", "high", "zero", "chosen"]
+
+
+class Legend(NamedTuple):
+    sign: str
+    meaning: str
+
+
+MARKS: dict[Mark, Legend] = {
+    "diverged": Legend("✖", "diverged"),
+    "some": Legend("×", "diverged on some seeds"),
+    "high": Legend("▲", "far above the starting loss"),
+    "zero": Legend("▽", "a loss of exactly 0"),
+    "chosen": Legend("★", "the chosen setting"),
+}
+
+
+class Track(NamedTuple):
+    """A line of losses. `marks` and `hidden` hold positions in it."""
+
+    losses: np.ndarray
+    marks: dict[int, Mark]
+    hidden: list[int]
 
 
 def baselines(training: bool) -> tuple[str, ...]:
     return ("sgd", "adamw") if training else ("sgd", "adam")
 
 
-def featured(ranked: Sequence[str], training: bool) -> list[str]:
-    """Return whom to draw when the reader has not chosen: the leaders, the baselines and ESGD."""
-    always = *baselines(training), "esgd"
-    return [name for index, name in enumerate(ranked) if index < _LEADERS or name in always]
+def drawn(results: Results, asked: Sequence[str] = ()) -> list[str]:
+    """Return whose lines to draw: the user's own, then `asked` or the leaders, baselines and ESGD.
+
+    If `asked` names some of the user's own, it is taken as a choice among them.
+    """
+    finished = {name for task in results.tasks for name in results.ranked(task)}
+    own = [] if set(asked) & set(results.own) else results.own
+    always = *baselines(results.is_training()), "esgd"
+    ranked = results.standings().names
+    featured = [name for place, name in enumerate(ranked) if place < _LEADERS or name in always]
+    return [name for name in dict.fromkeys([*own, *(asked or featured)]) if name in finished]
 
 
 def ceiling(results: Results, task: str) -> float:
     """Return the highest loss worth drawing, so that one blow-up does not flatten all the rest."""
     start = _first_loss(results.measure(task, Quantity("curves")))
     if results.is_training(task):
-        return max(start, _first_loss(results.curves(task)[1])) * _TRAINING_ABOVE_START
-    return start * 10**_DECADES_ABOVE_START
+        return max(start, _first_loss(results.curves(task)[1])) * _TRAINING_ABOVE_START or np.inf
+    return start * 10**_DECADES_ABOVE_START or np.inf
 
 
 def _first_loss(curves: np.ndarray) -> float:
     return abs(float(np.quantile(curves[:, 1, 0], 0.5, method="lower")))
 
 
-def sensitivity(results: Results, task: str, name: str) -> tuple[str, list[float], list[float]]:
-    """Return the step size's keyword, the values that were tried, and the lowest loss at each.
+def _mark(loss: float, highest: float) -> Mark | None:
+    if not np.isfinite(loss):
+        return "diverged"
+    if loss > highest:
+        return "high"
+    return "zero" if loss == 0 else None
 
-    The loss is the tuning score, a geometric mean, at the best of the other keywords.
+
+def points(losses: np.ndarray, highest: float) -> Track:
+    """Mark each loss that an axis up to `highest` cannot show as it is."""
+    marks = {index: _mark(loss, highest) for index, loss in enumerate(losses.tolist())}
+    return Track(losses, {index: mark for index, mark in marks.items() if mark}, [])
+
+
+def curve(losses: np.ndarray, highest: float, outcomes: Sequence[Mark] = ()) -> Track:
+    """Mark where a line leaves the scale, and hide it until it comes back.
+
+    A climb that ends in divergence is one departure, and is marked as that.
     """
-    details, searches = results.manifest.optimizers[name].details, results.searches(task, name)
-    if keyword := searched_step_size(details):
-        lowest = _in_bins(searches, keyword)
-    else:
-        lowest = _on_grid(searches, keyword := step_size_among(details["space"]))
-    values = sorted(lowest)
-    with np.errstate(over="ignore"):
-        return keyword, values, np.exp([lowest[value] for value in values]).tolist()
+    off = points(losses, highest).marks
+    for index in reversed(off):
+        if off[index] == "high" and off.get(index + 1) == "diverged":
+            off[index] = "diverged"
+    marks = {index: mark for index, mark in off.items() if off.get(index - 1) != mark}
+    last = len(losses) - 1
+    hidden = [i for i in off if i not in marks and (i == last or i + 1 in off)]
+    if "some" in outcomes:
+        end = max(set(range(last + 1)).difference(hidden))
+        marks.setdefault(end, "some")
+    return Track(losses, marks, hidden)
 
 
-def _on_grid(searches: Sequence[Search], keyword: str) -> dict[float, float]:
-    scores: dict[float, dict[str, list[float]]] = {}
-    for search in searches:
-        for trial in search.trials:
-            value = by_axis(trial.setting).get(keyword)
-            if isinstance(value, int | float) and value > 0:
-                of_value = scores.setdefault(value, {})
-                of_value.setdefault(str(trial.setting), []).append(trial.mean_log_loss)
-    return {value: min(sum(s) / len(s) for s in own.values()) for value, own in scores.items()}
+def outcomes(results: Results, only: str | None = None) -> dict[str, list[Mark]]:
+    """Return how runs ended, on `only` one task or on all, for figures that show no loss.
+
+    An optimizer has `diverged` or reached `zero` if its median run did on one of the tasks.
+    """
+    found: dict[str, set[Mark | None]] = {}
+    for task in [only] if only else results.ranked_tasks():
+        ends = zip(results.final_losses(task), results.curves(task)[1][:, 1, -1], strict=True)
+        for name, (finals, median) in zip(results.ranked(task), ends, strict=True):
+            own = found.setdefault(name, set())
+            own.add(_mark(median, np.inf))
+            if not np.isfinite(finals).all():
+                own.add("some")
+    for own in found.values():
+        if "diverged" in own:
+            own.discard("some")
+    return {name: [mark for mark in MARKS if mark in own] for name, own in found.items()}
 
 
-def _in_bins(searches: Sequence[Search], keyword: str) -> dict[float, float]:
-    """No two searches try the same values, so take the median of their best in each bin."""
-    scores: dict[int, list[float]] = {}
-    for search in searches:
-        best: dict[int, float] = {}
-        for trial in search.trials:
-            index = round(_BINS_A_DECADE * math.log10(by_axis(trial.setting)[keyword]))
-            best[index] = min(trial.mean_log_loss, best.get(index, math.inf))
-        for index, score in best.items():
-            scores.setdefault(index, []).append(score)
-    return {10 ** (index / _BINS_A_DECADE): median_low(own) for index, own in scores.items()}
+def where(results: Results) -> str:
+    """Return what to add to the meaning of a mark among `outcomes`."""
+    return ", on some task" if len(results.ranked_tasks()) > 1 else ""

@@ -1,47 +1,105 @@
-// What never changes is drawn once; each control redraws what depends on it.
+// The controls write to the address, and `render` makes the page show what the address says.
 
-const optionsOf = (named) => named.map(({ name }) => new Option(name));
+const dark = matchMedia("(prefers-color-scheme: dark)");
+const controls = [...document.querySelectorAll("[data-choice]")];
+const optionsOf = (named) => named.map(({ name }) => new Option(name, name));
+const values = (...keys) => keys.map((key) => address().getAll(key));
+const ranking = () => values("kind", "scope", "view");
+const rows = () => [values("kind", "scope", "filter", "only"), byId("only").checked && slots()];
+const charts = () => [values("kind", "scope", "draw", "theme"), dark.matches];
 
-function drawFixed() {
-  drawTable(byId("code"), ["optimizer", "class", "library", "digest"].map((title, i) => ({
-    title, class: i ? "text" : "name", key: (row) => row[i],
-  })), report.code);
-  byId("facts").append(...report.protocol.flatMap(([k, v]) => [el("dt", {}, k), el("dd", {}, v)]));
-  byId("kind").append(...optionsOf(report.kinds));
-  byId("kind").parentElement.hidden = report.kinds.length === 1;
-}
+// Each part of the page, with all that it depends on. It is drawn again when that changes.
+const parts = new Map([
+  [drawWords, () => values("kind")],
+  [drawBoard, () => [ranking(), rows(), values("sort-board", "sort-agreement")]],
+  [drawEffects, () => [rows(), values("sort-losses", "sort-speedup", "sort-cost")]],
+  [drawSettings, () => [rows(), values("sort-best")]],
+  [drawMatrix, () => [ranking(), rows(), values("draw", "extent")]],
+  [drawCurves, () => [charts(), values("bands", "log-steps")]],
+  [drawEarly, () => [charts(), ranking()]],
+  [drawSensitivity, () => [charts(), values("measure")]],
+  [drawPrices, () => [charts(), ranking()]],
+  [drawCode, () => values("kind", "sort-code")],
+]);
+const lastDrawn = new Map();
 
-function drawKind() {
-  data = report.kinds[byId("kind").selectedIndex];
-  const { columns, rows } = data.agreement;
-  drawTable(byId("agreement"), columns.map((title, i) => ({
-    title, class: i ? undefined : "name", key: (row) => row[i], show: (row) => i ? row[i]?.toFixed(2) : row[i],
-  })), rows);
+function drawWords() {
+  byId("scope").replaceChildren(...optionsOf(scopes()));
+  byId("view").replaceChildren(...optionsOf(currentKind().overall.views));
   for (const span of document.querySelectorAll("[data-words]")) {
-    span.textContent = data.words[span.dataset.words];
+    span.textContent = currentKind().words[span.dataset.words];
   }
-  byId("scope").replaceChildren(...optionsOf([data.overall, ...data.tasks]));
-  byId("view").replaceChildren(...optionsOf(data.overall.views));
-  picked.clear();
-  data.picked.forEach(toggle);
-  drawAll();
+  byId("facts").replaceChildren(...currentKind().protocol.flatMap(([k, v]) => [el("dt", {}, k), el("dd", {}, v)]));
+  setControls();
 }
 
-function drawAll() {
-  drawBoard();
-  drawSettings();
-  drawPicked();
+function drawCode() {
+  drawTable("code", ["optimizer", "class", "library", "digest"].map((title, i) => ({
+    title, class: i ? "text" : "name", key: (row) => row[i],
+  })), currentKind().code);
 }
 
-drawFixed();
-drawKind();
+function setControls() {
+  for (const control of controls) {
+    const value = address().get(control.id);
+    if (control.type === "checkbox") control.checked = value ? value === "true" : control.defaultChecked;
+    else if (control.options) control.selectedIndex = Math.max(0, [...control.options].findIndex((o) => o.value === value));
+    else control.value = value ?? "";
+  }
+  document.documentElement.dataset.theme = byId("theme").value;
+  byId("isolate").hidden = !byId("filter").value;
+}
 
-byId("kind").onchange = drawKind;
-byId("scope").onchange = drawAll;
-byId("filter").oninput = () => { drawBoard(); drawSettings(); drawMatrix(); };
-byId("view").onchange = drawBoard;
-byId("extent").onchange = drawMatrix;
-byId("log-steps").onchange = drawCurves;
-byId("bands").onchange = drawCurves;
-byId("add").onchange = (event) => { toggle(event.target.value); drawPicked(); };
-window.onresize = drawPlots;
+function render() {
+  setControls();
+  for (const [draw, inputs] of parts) {
+    const now = JSON.stringify(inputs());
+    if (lastDrawn.get(draw) !== now) draw();
+    lastDrawn.set(draw, now);
+  }
+  drawLegends();
+}
+
+// Only whole names are added, and only once they have been entered.
+function add(event) {
+  event.preventDefault();
+  const [input, known] = [byId("add"), currentKind().of];
+  const names = known.has(input.value) ? [input.value] : input.value.split(",").map((n) => n.trim()).filter(Boolean);
+  const unknown = names.find((name) => !known.has(name));
+  if (unknown) {
+    input.setCustomValidity(`There is no optimizer named ${unknown}.`);
+    input.reportValidity();
+    return;
+  }
+  input.value = "";
+  choose({ draw: names.reduce((drawn, name) => (drawn.includes(name) ? drawn : toggled(drawn, name)), slots()) });
+}
+
+const scrollToSection = () => byId(address().get("at"))?.scrollIntoView();
+
+byId("kind").append(...optionsOf(report.kinds));
+byId("kind").parentElement.hidden = report.kinds.length === 1;
+
+for (const control of controls) {
+  control.onchange = () => choose({ [control.id]: control.type === "checkbox" ? String(control.checked) : control.value });
+}
+byId("kind").onchange = ({ target }) => choose({ kind: target.value, scope: null, view: null, draw: null });
+byId("filter").onchange = null;
+byId("filter").oninput = ({ target }) =>  // Back undoes the whole of what was typed
+  choose({ filter: target.value || null }, target.value && address().has("filter") ? "replaceState" : "pushState");
+byId("isolate").onclick = () => choose({ draw: [...[...currentKind().of.keys()].filter(filter()), ""] });
+byId("clear").onclick = () => choose({ draw: "" });
+byId("add").form.onsubmit = add;
+byId("add").oninput = ({ target }) => target.setCustomValidity("");
+for (const link of document.querySelectorAll("nav a")) {
+  link.onclick = (event) => {
+    event.preventDefault();
+    choose({ at: link.hash.slice("#at=".length) });
+    scrollToSection();
+  };
+}
+window.onpopstate = dark.onchange = render;
+
+render();
+if (performance.getEntriesByType("navigation")[0].type === "navigate") scrollToSection();
+document.querySelector("main").ariaBusy = "false";
