@@ -150,8 +150,9 @@ def test_where_a_smaller_step_size_is_no_cure_another_setting_wins():
 
     found = space("sgd", momentum=[0, 0.5, 0.95]).without_decay()
     for repeat in range(10):
-        winner, _ = searched(found, loss, 64, repeat)
-        assert loss(**winner, seeds=1) < 0.1
+        winner, rounds = searched(found, loss, 64, repeat)
+        stable = min(loss(**setting, seeds=1) for setting in tried(rounds[:-3]))
+        assert loss(**winner, seeds=1) == stable < math.inf
 
 
 def test_a_lucky_setting_among_diverging_ones_does_not_win():
