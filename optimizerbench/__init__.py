@@ -19,7 +19,7 @@ _PUBLIC = {
     "minimize": "tools.minimize",
     "run": "experiment.execute",
     "run_optimizer": "tools.run_optimizer",
-    "table_of": "report",
+    "table_of": "tools.tables",
     "write_figures": "report.figures",
     "write_report": "report.html",
 }

@@ -1,6 +1,7 @@
 """Publish a results folder, or rebuild the tables and figures from what is published.
 
 python scripts/publish.py suite DIR NAME --command ... --hardware ... --time ... [--commit ...]
+python scripts/publish.py costs NAME
 python scripts/publish.py tables [--no-figures]
 python scripts/publish.py animation
 """
@@ -17,13 +18,24 @@ from study import RESULTS
 import optimizerbench as ob
 from optimizerbench.report import table_of
 from optimizerbench.results import Results, publish
-from optimizerbench.results.published.archive import INDEX, Provenance
+from optimizerbench.results.costs import Cost
+from optimizerbench.results.published.archive import INDEX, Archive, Costs, Provenance
 from optimizerbench.results.published.suite import HISTORY_SEEDS
 from optimizerbench.results.store import to_json
 
 MOST_BYTES = 32_000_000
 _SUFFIXES = {"markdown": "md", "csv": "csv", "latex": "tex"}
-_TABLES = ("ranks", "settings", "success", "views", "agreement", "flags")
+_TABLES = (
+    "ranks",
+    "losses",
+    "speedup",
+    "cost",
+    "settings",
+    "success",
+    "views",
+    "agreement",
+    "flags",
+)
 
 
 def suites(root: Path) -> dict[str, Results]:
@@ -34,8 +46,7 @@ def suites(root: Path) -> dict[str, Results]:
 def tables(results: Results) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each of a suite's table files."""
     yield "ranking.json", f"{to_json(results.ranking())}\n"
-    training = any(map(results.is_training, results.tasks))
-    for name in (*_TABLES, "losses") if training else _TABLES:
+    for name in _TABLES:
         table = table_of(results, name)
         for form, suffix in _SUFFIXES.items():
             yield f"{name}.{suffix}", f"{table.render(form)}\n"
@@ -55,6 +66,17 @@ def _publish_suite(args: argparse.Namespace) -> None:
 
 def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _measure_costs(args: argparse.Namespace) -> None:
+    from optimizerbench.tools.costs import measure_costs
+
+    results = ob.load(args.root / "published" / args.name)
+    found: dict[str, dict[str, Cost]] = {task: {} for task in results.tasks}
+    cells = [(task, name) for task in results.tasks for name in results.ranked(task)]
+    measure_costs(results, cells, lambda task, name, cost: found[task].update({name: cost}))
+    Archive(results.folder).write_costs(Costs(tasks=found))
+    print(f"{results.folder}: {sum(map(len, found.values()))} of {len(cells)} costs")
 
 
 def _write_tables(args: argparse.Namespace) -> None:
@@ -90,6 +112,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     suite.add_argument("--commit", help="the commit that it ran at (default: HEAD)")
     suite.add_argument("--seeds", type=int, default=HISTORY_SEEDS, help="histories to keep")
     suite.set_defaults(execute=_publish_suite)
+    costs = commands.add_parser("costs", help="measure the costs of published/NAME again")
+    costs.add_argument("name", metavar="NAME")
+    costs.set_defaults(execute=_measure_costs)
     derived = commands.add_parser("tables", help="write tables/ and figures/ from published/")
     derived.add_argument("--no-figures", action="store_true")
     derived.set_defaults(execute=_write_tables)

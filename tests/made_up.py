@@ -64,7 +64,7 @@ def write(folder, tasks, repeats=1, best=None, errors=(), validation=(), metrics
             searches = tuple(map(_search, rates))
             record = CellRecord(**cell, seeds=seeds, engine="eager", searches=searches)
             store.write_cell(manifest, record)
-            write_cost(store.folder, record.runs, _cost(names.index(name)))
+            write_cost(store.folder, record, _cost(names.index(name)))
     return ob.load(folder)
 
 

@@ -6,10 +6,11 @@ from typing import get_args
 
 from optimizerbench.cli.run import names
 from optimizerbench.errors import InputError
-from optimizerbench.report import FORMATS, TABLES, table_of
+from optimizerbench.report import FORMATS, TABLES
 from optimizerbench.results import Results, load
 from optimizerbench.results.store import to_json
 from optimizerbench.results.views import By
+from optimizerbench.tools.tables import table_of
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from optimizerbench.engine import check_engine, estimated_seconds, resolve_device
 from optimizerbench.errors import HarnessError, InputError, unknown
-from optimizerbench.experiment import members, needs, pools, samples
+from optimizerbench.experiment import costs, members, needs, pools, samples
 from optimizerbench.experiment.broken import tuning_failures, why_broken
 from optimizerbench.experiment.editions import Editions, as_released
 from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
@@ -102,8 +102,9 @@ class Experiment:
             with self._pool(jobs, memory) as pool:
                 pools.check_tasks(self.cells, None if self._cluster else pool)
                 self._sweep(pool, Terms(self._engine, self.device, timeout))
-            results = Results(self._store.folder)
-            self._store.write_ranking(results.ranking())
+                results = Results(self._store.folder)
+                self._store.write_ranking(results.ranking())
+                costs.add_costs(results, self.cells, pool, timeout)
         if self._broken:
             raise InputError("; ".join(f"{name} {why}" for name, why in self._broken.items()))
         return results

@@ -1,6 +1,7 @@
 """The tables that say by how much an optimizer is ahead, and at what price."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from optimizerbench.errors import InputError
 from optimizerbench.ranking.measures import REFERENCE
@@ -55,29 +56,29 @@ def speedup(results: Results, query: Query) -> Table:
 
 
 def cost(results: Results, query: Query) -> Table:
-    names, tasks = query.rows(results), results.ranked_tasks()
-    columns: _Columns = {}
+    rows: list[list[Value]] = []
     devices, lacking = set(), []
-    for task in tasks:
-        measured = effects.costs(results, task)
-        columns[f"{task} time"] = effects.times(results, task)
-        columns[f"{task} state"] = effects.states(results, task)
-        columns[f"{task} bytes"] = {name: each.state_bytes for name, each in measured.items()}
-        devices |= {each.device for each in measured.values()}
-        for name in query.shown(results.ranked(task)):
-            if name not in measured:
-                tried = results.cost(task, name)
-                lacking.append(
-                    (task, name, "not measured" + (f": it {tried.why}" if tried else ""))
-                )
+    for name in query.rows(results):
+        measured = effects.measured_costs(results, name)
+        devices |= {each.device for each in measured}
+        size = round(fmean(each.state_bytes for each in measured)) if measured else None
+        time, state = effects.overall_cost(results, name) or (None, None)
+        rows.append([name, time, state, size, len(measured)])
+        for task in (task for task in results.tasks if name in results.ranked(task)):
+            if (tried := results.cost(task, name)) is None:
+                lacking.append((task, name, "not measured"))
+            elif tried.why:
+                lacking.append((task, name, f"not measured: it {tried.why}"))
     said = [
-        "Time: one eager update at the tuned setting, without the loss and its gradient, in turns "
-        "with AdamW's on one machine. In brackets is a 95% t interval over parts of that run.",
+        "Time: one eager update, without the loss and its gradient, timed in turns with AdamW's.",
+        "In brackets is a 95% t interval over parts of that run. It holds for that machine alone.",
         "State: the bytes that it keeps between updates, without the parameters.",
-        *notes.about(lacking, tasks),
+        "Each figure is the mean over the tasks on which it was measured.",
+        *notes.about(lacking, results.tasks),
     ]
     where = f" (device: {', '.join(sorted(devices))})" if devices else ""
-    return _table(f"Cost as a multiple of AdamW's, lower is better{where}", names, columns, said)
+    title = f"Cost as a multiple of AdamW's, lower is better{where}"
+    return Table(title, ["optimizer", "time", "state", "bytes", "tasks"], rows, said)
 
 
 def _table(title: str, names: Sequence[str], columns: _Columns, said: Sequence[str]) -> Table:

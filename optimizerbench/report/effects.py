@@ -70,10 +70,15 @@ def states(results: Results, task: str) -> dict[str, Amount]:
     return {name: _state([cost]) for name, cost in costs(results, task).items()}
 
 
+def measured_costs(results: Results, name: str) -> list[Cost]:
+    """Return an optimizer's cost on each task on which it has figures."""
+    stored = [results.cost(task, name) for task in results.tasks if name in results.ranked(task)]
+    return [cost for cost in stored if cost and not cost.why]
+
+
 def overall_cost(results: Results, name: str) -> tuple[Amount, Amount] | None:
     """Return the time and the state, as means over the tasks on which they were measured."""
-    stored = [results.cost(task, name) for task in results.tasks if name in results.ranked(task)]
-    measured = [cost for cost in stored if cost and not cost.why]
+    measured = measured_costs(results, name)
     return (_time(measured), _state(measured)) if measured else None
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from optimizerbench import resources
+from optimizerbench.records import as_setting, digest
+from optimizerbench.results.store import CellRecord
 from optimizerbench.results.store.files import atomic
 
 
@@ -26,22 +28,23 @@ class Cost(BaseModel):
     """Why there are no figures."""
 
 
-def read_cost(folder: Path, key: str) -> Cost | None:
-    """Return the cost of the cell whose runs have this key. A damaged file is as good as none."""
-    with contextlib.suppress(FileNotFoundError, ValidationError):
-        return Cost.model_validate_json(_path(folder, key).read_bytes())
+def read_cost(folder: Path, cell: CellRecord) -> Cost | None:
+    """A damaged file is as good as none, since it can be measured again."""
+    with contextlib.suppress(OSError, ValidationError):
+        return Cost.model_validate_json(_path(folder, cell).read_bytes())
     return None
 
 
-def write_cost(folder: Path, key: str, cost: Cost) -> None:
-    with atomic(_path(folder, key)) as file:
+def write_cost(folder: Path, cell: CellRecord, cost: Cost) -> None:
+    with atomic(_path(folder, cell)) as file:
         file.write(f"{cost.model_dump_json()}\n".encode())
 
 
-def cached_cost(key: str) -> Cost | None:
+def cached_cost(cell: CellRecord) -> Cost | None:
     """Return what was measured later, for results that came with no cost."""
-    return read_cost(resources.cache(), key)
+    return read_cost(resources.cache(), cell)
 
 
-def _path(folder: Path, key: str) -> Path:
-    return folder / "costs" / f"{key}.json"
+def _path(folder: Path, cell: CellRecord) -> Path:
+    """A cost is that of the run on seed 0, so it is known by that run's key and setting."""
+    return folder / "costs" / f"{digest(cell.runs, as_setting(cell.searches[0].winner))}.json"

@@ -113,8 +113,8 @@ class Folder(Ranked):
 
     def cost(self, task: str, optimizer: str) -> Cost | None:
         """Return the time of an update and the bytes of state, if they were ever measured."""
-        key = self._evaluated(task, optimizer).runs
-        return read_cost(self.folder, key) or cached_cost(key)
+        cell = self._evaluated(task, optimizer)
+        return read_cost(self.folder, cell) or cached_cost(cell)
 
     def _read_manifest(self) -> Manifest:
         manifest = Store(self.folder).manifest()

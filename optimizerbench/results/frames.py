@@ -95,6 +95,13 @@ def _trials(results: Folder) -> Rows:
                     } | _keywords(trial.setting)
 
 
+def _costs(results: Folder) -> Rows:
+    for task in results.tasks:
+        for name in results.ranked(task):
+            if (cost := results.cost(task, name)) and not cost.why:
+                yield {"task": task, "optimizer": name} | cost.model_dump(exclude={"why"})
+
+
 def _keywords(setting: dict[str, Any]) -> dict[str, Any]:
     """Keep a hyperparameter such as `seed` from taking the place of another column."""
     taken = ("task", "optimizer", "seed", "search", "status", "message", "winner", "metric")
@@ -136,6 +143,7 @@ _FRAMES = {
     "wins": _wins,
     "runs": _runs,
     "trials": _trials,
+    "costs": _costs,
     "histories": _histories,
     "validation": _validation,
 }

@@ -34,7 +34,7 @@ class Results(Folder):
         }
 
     def frame(self, name: str) -> "pd.DataFrame":
-        """Return `ranks`, `runs`, `histories`, `validation`, `trials` or `wins` for pandas."""
+        """Return `ranks`, `runs`, `histories`, `validation`, `trials`, `wins` or `costs`."""
         from optimizerbench.results import frames  # here, since it imports pandas
 
         return frames.frame(self, name)

@@ -63,8 +63,8 @@ class Published(Results):
         return list(self._held(task)[optimizer].messages)
 
     def cost(self, task: str, optimizer: str) -> Cost | None:
-        key = self._evaluated(task, optimizer).runs
-        return self._costs().tasks.get(task, {}).get(optimizer) or cached_cost(key)
+        cell = self._evaluated(task, optimizer)
+        return self._costs().tasks.get(task, {}).get(optimizer) or cached_cost(cell)
 
     def _of_training(self, task: str, optimizer: str, measure: Quantity) -> np.ndarray:
         self.check_training(task)
