@@ -1,5 +1,8 @@
 """Every optimizer of the field on a small network. scripts/training_field.py runs the real ones."""
 
+import dataclasses
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,7 @@ from test_conformance import NAMES
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine import methods
+from optimizerbench.engine import methods, networks
 from optimizerbench.records import Run, as_setting
 from optimizerbench.tools.check.subject import Subject
 
@@ -27,6 +30,10 @@ UNSCHEDULED = {
 }
 
 
+class NotPacked(Exception):
+    pass
+
+
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     path = tmp_path_factory.mktemp("task") / "tiny.py"
@@ -34,9 +41,9 @@ def tiny(tmp_path_factory):
     return ob.get_task(str(path))
 
 
-def run_of(name, task, **options):
+def run_of(name, task, lr=0.3, **options):
     subject = Subject.of(field.get_entry(name))
-    setting = as_setting(subject.at(subject.near(0.3)))
+    setting = as_setting(subject.at(subject.near(lr)))
     return Run(subject.entry, setting, task, 0, 40, **options)
 
 
@@ -55,6 +62,22 @@ def test_it_runs_to_the_end_and_a_warm_up_changes_its_run(name, tiny):
     )
     assert (plain.message, warm.message, warm.status) == ("", "", "completed")
     assert np.array_equal(plain.validation, warm.validation) == (name in UNSCHEDULED)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_run_on_packed_weights_is_its_eager_run(name, tiny, compiler, monkeypatch):
+    run = run_of(name, tiny, 0.003, dtype="float64", schedule="linear", warmup=0.1)
+    decay = {"weight_decay": 0.01} if "weight_decay" in run.entry.defaults else {}
+    run = dataclasses.replace(run, steps=200, setting=as_setting(dict(run.setting) | decay))
+    monkeypatch.setattr(networks, "CompiledNetwork", mock.Mock(side_effect=NotPacked))
+    try:
+        found = networks.train_compiled(run, "cpu")
+    except NotPacked:
+        assert name not in ("adamw", "lion", "sgd", "schedulefreeadamw", "lookahead")
+        return
+    assert name not in ("lamb", "adamp", "muon", "adafactor", "sam")
+    [expected] = engine.compute([run], "eager", "cpu")
+    np.testing.assert_allclose(found.validation, expected.validation, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

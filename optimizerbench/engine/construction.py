@@ -32,6 +32,10 @@ def keywords_of(run: Run, problem: Problem) -> dict[str, Any]:
     return keywords
 
 
+def decay_of(entry: Entry, keywords: Mapping[str, Any]) -> Any:
+    return keywords.get("weight_decay", entry.defaults.get("weight_decay"))
+
+
 def construct(run: Run, problem: Problem, params: Sequence[Tensor]) -> tuple[Any, OwnStep | None]:
     """Return the optimizer, and the training step that a function of the model may give with it."""
     entry, keywords = run.entry, keywords_of(run, problem)
@@ -106,11 +110,11 @@ def _called(entry: Entry, given: _Given, keywords: Mapping[str, Any]) -> Any:
 def _on_network(
     entry: Entry, keywords: dict[str, Any], network: Network
 ) -> tuple[Any, OwnStep | None]:
-    assert network.task.anatomy
-    roles = dict(zip(network.parameters(), network.task.anatomy.roles, strict=True))
-    decay = keywords.get("weight_decay", entry.defaults.get("weight_decay"))
+    roles = dict(zip(network.parameters(), network.roles, strict=True))
+    decay = decay_of(entry, keywords)
     by_role = _group_settings(entry, keywords, decay)
-    own = {p: role for p, role in roles.items() if entry.takes(role, p.shape)}
+    shaped = zip(roles.items(), network.shapes, strict=True)
+    own = {p: role for (p, role), shape in shaped if entry.takes(role, shape)}
     optimizer, step = _made(entry, _Given(network.module, own, _groups(own, by_role)), keywords)
     if decay and entry.recipe.spares_decay:  # It may have made groups of its own.
         for group in getattr(optimizer, "param_groups", ()):
@@ -154,8 +158,9 @@ def _groups(roles: Mapping[Any, Role], settings: Mapping[Role, dict[str, Any]]) 
 
 def _for_networks(run: Run, network: Network) -> dict[str, Any]:
     """Return the keywords that a recipe fixes, or takes from the task."""
-    facts = {"steps": run.steps, "examples": network.training_set.count, **_attention(network)}
-    recipe = run.entry.recipe
+    recipe, facts = run.entry.recipe, {"steps": run.steps, "examples": network.training_set.count}
+    if not facts.keys() >= set(recipe.from_task.values()):
+        facts |= _attention(network)
     return {**recipe.fixed, **{k: facts[f] for k, f in recipe.from_task.items() if f in facts}}
 
 

@@ -4,11 +4,10 @@ import functools
 import logging
 from collections.abc import Iterator, Sequence
 
-from optimizerbench.engine import compiled, gpu, gradient, proof
+from optimizerbench.engine import compiled, gpu, networks, proof
 from optimizerbench.engine.audit import audit_gradient
 from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.replay import missing_compiler
-from optimizerbench.engine.training import train
 from optimizerbench.errors import InputError, unknown
 from optimizerbench.records import EngineName, Result, Run, validation_steps
 
@@ -58,7 +57,7 @@ def why_not_compiled(sample: Run, device: str = "cpu") -> str:
         return "ask-and-tell optimizers are not recorded"
     with gpu.computing(device):
         if sample.task.anatomy:
-            return gradient.why_not_compiled(sample, device)
+            return networks.why_not_compiled(sample, device)
         plan = compiled.itinerary(sample)
     return plan if isinstance(plan, str) else ""
 
@@ -118,12 +117,7 @@ def _eagerly(run: Run, device: str, why: str = "") -> Result:
 
 
 def _train_compiled(runs: Sequence[Run], device: str) -> list[Result | str]:
-    first = runs[0]
-    kernel = why_not_compiled(first, device) or gradient.kernel(first.task, first.dtype, device)
-    if isinstance(kernel, str):
-        return [kernel] * len(runs)
+    if reason := networks.why_no_kernel(runs[0], device):
+        return [reason] * len(runs)
     audit_gradient(runs, device)
-    return [
-        gpu.confirmed(run, train(run, gradient.CompiledNetwork(run, device), "compiled", device))
-        for run in runs
-    ]
+    return [gpu.confirmed(run, networks.train_compiled(run, device)) for run in runs]

@@ -1,12 +1,12 @@
 """A data set of a training task. Only the rows of a batch are ever copied."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
 
 from optimizerbench.task.generators import seeded
@@ -41,7 +41,7 @@ class Examples:
     def batch(self, rows: Tensor, seed: int) -> Any:
         """Return some rows in the form of the set. `seed` decides a Dataset's random transforms."""
         if self._whole:
-            return tree_map(lambda part: part.detach()[rows.to(part.device)], self._data)
+            return mapped(lambda x: x.detach().index_select(0, rows.to(x.device)), self._data)
         with seeded(seed):
             items = [self._data[row] for row in rows.tolist()]
         batch = default_collate(items)
@@ -80,6 +80,15 @@ class Epochs:
     def _restart(self) -> None:
         self._generator = torch.Generator().manual_seed(self._seed)
         self._begun: int = 0
+
+
+def mapped(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
+    """Apply a function to a batch's tensors. A general walk costs more than a small batch does."""
+    if isinstance(batch, Tensor):
+        return function(batch)
+    if type(batch) is tuple:
+        return tuple(mapped(function, part) for part in batch)
+    return tree_map_only(Tensor, function, batch)
 
 
 def _is_map_style(data: Any) -> bool:

@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from optimizerbench.records import Code, TaskRecord, digest
 from optimizerbench.task import generators
-from optimizerbench.task.examples import Epochs, Examples
+from optimizerbench.task.examples import Epochs, Examples, mapped
 from optimizerbench.task.instance import instance
 from optimizerbench.task.problem import Problem
 from optimizerbench.usercode import source
@@ -35,11 +34,12 @@ class Network(Problem):
         self._epochs = Epochs(self.training_set, self.file.BATCH_SIZE, seed)
         with generators.seeded(seed, device), source.running(task.code):
             self.module = self._made(self.file.model())
-            self._streams = [generators.states(device)] * 2  # before the last draw and after it
+            self.stream = generators.Stream(device)
         self._draw, self._batch = -1, None
         self._holder = _Holder(self.module)
         trained = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         self.names, self._own = list(trained), list(trained.values())
+        self.roles = task.anatomy.roles if task.anatomy else ()
         self.shapes = tuple(tuple(p.shape) for p in self._own)
         self.start = torch.cat([p.detach().flatten() for p in self._own] or [torch.empty(0)])
         self.key = torch.tensor(int(digest(task.function, seed), 16) % 2**31, device=device)
@@ -57,27 +57,28 @@ class Network(Problem):
         with source.running(self.task.code):
             return self._placed(self._epochs.batch(draw))
 
+    def validation_batch(self) -> Any:
+        with source.running(self.task.code):
+            return self._placed(next(self._validation_set.in_order(self.file.BATCH_SIZE))[0])
+
     def loss_of(self, tensors: Sequence[Tensor], draw: int, again: bool = False) -> Tensor:
         if fresh := draw != self._draw:
             self._draw, self._batch = draw, self.batch(draw)
-            self._streams[0] = self._streams[1]
-        # An update may evaluate twice, and a loss may change its batch in place.
-        batch = tree_map_only(Tensor, torch.clone, self._batch)
-        with (
-            generators.resumed(self._streams[0], self._device),
-            self._buffers_kept() if again else contextlib.nullcontext(),
-        ):
-            loss = self.training_loss(tensors, batch)
-            if fresh:
-                self._streams[1] = generators.states(self._device)
-        return loss
+        with self.stream.drawing(fresh):
+            return self.training_loss(tensors, self._batch, again)
 
-    def training_loss(self, tensors: Sequence[Tensor], batch: Any) -> Tensor:
+    def training_loss(self, tensors: Sequence[Tensor], batch: Any, again: bool) -> Tensor:
+        with self._buffers_kept() if again else contextlib.nullcontext():
+            # An update may evaluate twice, and a loss may change its batch in place.
+            return self.call("loss", tensors, mapped(torch.clone, batch))
+
+    def validation_loss(self, tensors: Sequence[Tensor], batch: Any) -> Tensor:
         return self.call("loss", tensors, batch)
 
     def validate(self, tensors: Sequence[Tensor], function: str = "loss") -> float:
         """Return the mean of `loss` or `metric` over the validation set, in eval mode."""
         total, batches = 0.0, self._validation_set.in_order(self.file.BATCH_SIZE)
+        of = self.validation_loss if function == "loss" else functools.partial(self.call, function)
         with (
             torch.no_grad(),
             generators.seeded(0, self._device),
@@ -85,7 +86,7 @@ class Network(Problem):
             source.running(self.task.code),
         ):
             for batch, count in batches:
-                total += count * float(self.call(function, tensors, self._placed(batch)))
+                total += count * float(of(tensors, self._placed(batch)))
         mean = total / self._validation_set.count
         return mean if math.isfinite(mean) or function != "loss" else math.inf
 
@@ -185,9 +186,7 @@ def _examples(name: str, data: Any) -> Examples:
 
 
 def _cast(batch: Any, dtype: torch.dtype, device: str) -> Any:
-    return tree_map_only(
-        Tensor, lambda part: part.to(device, dtype if part.is_floating_point() else None), batch
-    )
+    return mapped(lambda x: x.to(device, dtype if x.is_floating_point() else None), batch)
 
 
 @contextlib.contextmanager

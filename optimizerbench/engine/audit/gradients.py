@@ -4,16 +4,17 @@ On a network the optimizer's steps are its own, so a task's verdict serves all o
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
-from optimizerbench.engine import gradient
 from optimizerbench.engine.audit import verdicts
 from optimizerbench.engine.audit.retrace import Refuted
 from optimizerbench.engine.loop import raise_if_machines_fault
 from optimizerbench.engine.methods import flat
+from optimizerbench.engine.networks import kernels
+from optimizerbench.engine.networks.compiled import CompiledNetwork, part_of
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import Run, digest
 from optimizerbench.task import Network
@@ -27,6 +28,7 @@ _SELDOM = 0.05
 """A ReLU or a maximum that rounding tips the other way moves a gradient, but in few steps."""
 _OF_THE_WHOLE = 1e-2
 """A gradient that is 0 in theory, as that of a bias before a norm, is judged beside the others."""
+_seeds_passed: set[Hashable] = set()
 
 
 def audit_gradient(runs: Sequence[Run], device: str) -> None:
@@ -42,36 +44,40 @@ def audit_gradient(runs: Sequence[Run], device: str) -> None:
 
 def _audit(runs: Sequence[Run], device: str) -> None:
     run = runs[0]
-    traced = gradient.trace(run.task, run.dtype, device)
-    assert isinstance(traced, gradient.Gradient)
-    path = verdicts.file_of(digest(run.task, run.dtype, traced.graph.code), device)
+    parts: list[kernels.Part] = [part_of(run), "validation loss"]
+    graphs = [kernels.trace(run.task, part, run.dtype, device) for part in parts]
+    texts = [each if isinstance(each, str) else each.graph.code for each in graphs]
+    path = verdicts.file_of(digest(run.task, run.dtype, texts), device)
     reach = verdicts.Reach(run.steps, 0)
     if not verdicts.passed(path, reach):
         _train_both(dataclasses.replace(run, seed=_SEED), device)
         verdicts.keep(path, reach)
     for each in {run.seed: run for run in runs}.values():
-        _train_both(dataclasses.replace(each, steps=1), device)
+        if (seen := (path, each.task.code.copy, each.seed)) not in _seeds_passed:
+            _train_both(dataclasses.replace(each, steps=1), device)
+            _seeds_passed.add(seen)
 
 
 def _train_both(run: Run, device: str) -> None:
     """Adam follows autograd's gradient, and the compiled network is put at each of its points."""
     real = Network(run.task, run.seed, run.dtype, device)
-    compiled = gradient.CompiledNetwork(run, device)
+    compiled = CompiledNetwork(run, device)
     optimizer, misses = torch.optim.Adam(real.parameters(), _STEP_SIZE), 0
+    learns = part_of(run) == "gradient"
     for step in range(run.steps):
-        expected, found = _outcome(real, step), _outcome(compiled, step)
+        expected, found = _outcome(real, step), _outcome(compiled, step, learns)
         if not expected["the loss"].isfinite():
             raise Refuted(
                 f"the audit's run of Adam diverges in step {step + 1}, so it shows nothing"
             )
-        if expected.keys() != found.keys():
+        if learns and expected.keys() != found.keys():
             raise Refuted(f"the audit found that in step {step + 1}, other weights get a gradient")
         floor = (
             _OF_THE_WHOLE * flat([p.grad for p in real.parameters() if p.grad is not None]).norm()
         )
         errors = {
             name: _error(expected[name], found[name], floor * ("gradient" in name))
-            for name in expected
+            for name in found
         }
         name = max(errors, key=errors.__getitem__)
         misses += errors[name] > _CLOSE
@@ -82,12 +88,19 @@ def _train_both(run: Run, device: str) -> None:
             )
         optimizer.step()
         compiled.module.load_state_dict(real.module.state_dict())
+    one, other = (torch.tensor(each.validate(each.parameters())) for each in (real, compiled))
+    if (error := _error(one, other, 0 * floor)) > _CLOSE:
+        raise Refuted(
+            f"the audit found that the validation loss is off by {error:.2%} when compiled"
+        )
 
 
-def _outcome(network: Network, step: int) -> dict[str, Tensor]:
+def _outcome(network: Network, step: int, learns: bool = True) -> dict[str, Tensor]:
     network.module.zero_grad()
-    loss = network.loss_of(network.parameters(), step)
-    loss.backward()
+    with torch.set_grad_enabled(learns):
+        loss = network.loss_of(network.parameters(), step)
+    if learns:
+        loss.backward()
     named = zip(network.names, network.parameters(), strict=True)
     return {
         "the loss": loss.detach(),

@@ -22,7 +22,8 @@ import torch
 from torch import fx
 
 from optimizerbench import resources
-from optimizerbench.engine.replay import kernels, rewrites
+from optimizerbench.engine.record.graph import Spec
+from optimizerbench.engine.replay import kernels, layers, rewrites
 from optimizerbench.engine.replay.stages import Stage
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import digest
@@ -80,14 +81,25 @@ _loaded: dict[str, kernels.Kernel | str] = {}
 
 
 def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
-    """Return a stage's kernel from this process, from the disk, or from the compiler."""
-    key = digest(stage.key, runs, toolchain(device))
+    """Return a stage's kernel for a block of runs."""
+    return _kept(digest(stage.key, runs), lambda: _of_stage(stage, runs, device), device)
+
+
+def compiled_network(graph: fx.GraphModule, arguments: list[Any], device: str) -> kernels.Kernel:
+    """Return the kernel of a network's loss or gradient, which draws ATen's own random numbers."""
+    specs = [Spec.of(each) for each in arguments]
+    return _kept(digest(graph.code, repr(specs)), lambda: _of_network(graph, specs, device), device)
+
+
+def _kept(name: str, generate: Callable[[], str], device: str) -> kernels.Kernel:
+    """Return a kernel from this process, from the disk, or from the compiler."""
+    key = digest(name, toolchain(device))
     if key not in _loaded:
         folder = resources.cache() / "kernels"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(folder / f"{key}.lock"), _configured(device):
-                _loaded[key] = _load(folder / f"{key}.py", stage, runs, device)
+                _loaded[key] = _load(folder / f"{key}.py", generate)
         except Uncompilable as error:
             _loaded[key] = str(error)
         except OSError as error:
@@ -97,21 +109,12 @@ def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
     return kernel
 
 
-def compiled_gradient(graph: fx.GraphModule, arguments: list[Any]) -> Callable[..., Any]:
-    """Compile a network's gradient, with ATen's own random numbers. Inductor caches it."""
-    import torch._inductor
-
-    options = {"fallback_random": True, "fx_graph_cache": True}
-    with _configured(str(arguments[0].device)):
-        return _compiling(lambda: torch._inductor.compile(copy.deepcopy(graph), arguments, options))
-
-
-def _load(path: Path, stage: Stage, runs: int, device: str) -> kernels.Kernel:
+def _load(path: Path, generate: Callable[[], str]) -> kernels.Kernel:
     from torch._inductor.codecache import PyCodeCache
 
     if not _is_whole(path):
         partial = path.with_suffix(".partial")
-        partial.write_text(_compiling(lambda: _generate(stage, runs, device)) + _END, "utf-8")
+        partial.write_text(_compiling(generate) + _END, "utf-8")
         partial.replace(path)
     try:
         return _compiling(lambda: PyCodeCache.load(path.read_text("utf-8")).call)
@@ -156,8 +159,35 @@ def _remove_broken_files(cause: BaseException) -> bool:
     return bool(broken)
 
 
-def _generate(stage: Stage, runs: int, device: str) -> str:
-    import torch._inductor.test_operators  # Defines the op that stores a value.
+def _of_stage(stage: Stage, runs: int, device: str) -> str:
+    stage = dataclasses.replace(stage, graph=copy.deepcopy(stage.graph))
+    if device == "cpu":
+        rewrites.for_the_cpu(stage.graph)
+    pairs = zip(stage.specs, stage.shared, strict=True)
+    specs = [spec if shared else Spec((runs, *spec.shape), spec.dtype) for spec, shared in pairs]
+
+    def rewrite(graph: fx.Graph) -> None:
+        rewrites.delay_reductions(graph, runs)
+        rewrites.store_shared_work(graph, runs)
+
+    return _generate(kernels.batched(stage), specs, device, rewrites.DECOMPOSITIONS, rewrite)
+
+
+def _of_network(graph: fx.GraphModule, specs: list[Spec], device: str) -> str:
+    from torch._inductor import config
+
+    table = rewrites.DECOMPOSITIONS | (layers.DECOMPOSITIONS if device == "cpu" else {})
+    with config.patch(fallback_random=True):
+        return _generate(torch.func.functionalize(graph), specs, device, table, lambda graph: None)
+
+
+def _generate(
+    function: Callable[..., Any],
+    specs: list[Spec],
+    device: str,
+    decompositions: dict[Any, Any],
+    rewrite: Callable[[fx.Graph], None],
+) -> str:
     from torch._inductor.compile_fx import compile_fx_inner
     from torch._inductor.decomposition import select_decomp_table
     from torch._inductor.virtualized import V
@@ -165,22 +195,12 @@ def _generate(stage: Stage, runs: int, device: str) -> str:
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-    stage = dataclasses.replace(stage, graph=copy.deepcopy(stage.graph))
-    if device == "cpu":
-        rewrites.for_the_cpu(stage.graph)
     fake = FakeTensorMode(shape_env=ShapeEnv())
     with fake:
-        args = [
-            torch.empty(
-                spec.shape if shared else (runs, *spec.shape), dtype=spec.dtype, device=device
-            )
-            for spec, shared in zip(stage.specs, stage.shared, strict=True)
-        ]
-        table = {**select_decomp_table(), **rewrites.DECOMPOSITIONS}
-        module = make_fx(kernels.batched(stage), table)(*args)
+        args = [torch.empty(spec.shape, dtype=spec.dtype, device=device) for spec in specs]
+        module = make_fx(function, {**select_decomp_table(), **decompositions})(*args)
     module.graph.eliminate_dead_code()
-    rewrites.delay_reductions(module.graph, runs)
-    rewrites.store_shared_work(module.graph, runs, torch.ops._inductor_test.realize.default)
+    rewrite(module.graph)
     module.recompile()
     with V.set_fake_mode(fake):
         result: Any = compile_fx_inner(module, args, is_inference=True)
@@ -226,6 +246,6 @@ def toolchain(device: str) -> str:
     )
     sources = [
         Path(module).read_text("utf-8")
-        for module in (__file__, kernels.__file__, rewrites.__file__)
+        for module in (__file__, kernels.__file__, layers.__file__, rewrites.__file__)
     ]
     return digest(torch.__version__, platform.machine(), device, hardware, sources)

@@ -29,7 +29,7 @@ _SINE = _fit(lambda r: np.sin(np.pi * r) / r, 5)
 _COSINE = _fit(lambda r: np.cos(np.pi * r), 6)
 
 
-def _polynomial(coefficients: list[float], r: Tensor) -> Tensor:
+def polynomial(coefficients: list[float], r: Tensor) -> Tensor:
     square = r * r
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
@@ -38,11 +38,11 @@ def _polynomial(coefficients: list[float], r: Tensor) -> Tensor:
 
 
 def sin_pi(r: Tensor) -> Tensor:
-    return r * _polynomial(_SINE, r)
+    return r * polynomial(_SINE, r)
 
 
 def cos_pi(r: Tensor) -> Tensor:
-    return _polynomial(_COSINE, r)
+    return polynomial(_COSINE, r)
 
 
 def for_the_cpu(graph: fx.Graph) -> None:
@@ -125,7 +125,14 @@ DECOMPOSITIONS: dict[Any, Any] = {
 }
 
 
-def store_shared_work(graph: fx.Graph, runs: int, realize: Any) -> None:
+def storing() -> Any:
+    """Return the op that makes Inductor store a value, and not work it out again in each use."""
+    import torch._inductor.test_operators
+
+    return torch.ops._inductor_test.realize.default
+
+
+def store_shared_work(graph: fx.Graph, runs: int) -> None:
     """Make Inductor compute two kinds of value once, where it would inline them into every use.
 
     One is a run's scalar, which a loop over coordinates would repeat. The other is a long
@@ -145,7 +152,7 @@ def store_shared_work(graph: fx.Graph, runs: int, realize: Any) -> None:
         long = len(node.users) > 1 and work[node] > _MAX_INLINED
         if (scalar or long) and not is_view and _size(node):
             with graph.inserting_after(node):
-                stored = graph.call_function(realize, (node,))
+                stored = graph.call_function(storing(), (node,))
             stored.meta.update(node.meta)
             node.replace_all_uses_with(stored, functools.partial(operator.is_not, stored))
             work[stored] = 1

@@ -81,7 +81,8 @@ class Bowls(Network):
         self.start = torch.cat([p.detach().flatten() for p in self._own])
         self.key = torch.tensor(seed)
         self.training_set, _ = sets_of(like.code)
-        anatomy = like.anatomy._replace(roles=tuple(bowl.role for bowl in self._bowls))
+        self.roles = tuple(bowl.role for bowl in self._bowls)
+        anatomy = like.anatomy._replace(roles=self.roles)
         self.task = dataclasses.replace(
             like, dim=len(self.start), shapes=self.shapes, anatomy=anatomy
         )
