@@ -351,7 +351,7 @@ def test_spare_cores_compile_the_later_cells_of_a_gpu(monkeypatch):
     for device in ("cpu", "cuda"):
         with pools.compiling_ahead(cells, "auto", device, SimpleNamespace(workers=1)):
             pass
-    assert prepared == [("adam", "cuda"), ("lamb", "cuda")]
+    assert prepared == [("adam", "cuda:0"), ("lamb", "cuda:0")]
 
 
 def test_a_smaller_command_loses_nothing_and_says_so(tmp_path, computed, caplog):

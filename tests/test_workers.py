@@ -163,3 +163,39 @@ def test_a_worker_stays_with_its_group_and_a_lost_ones_call_is_not_lost():
         pool.attach(lambda call: order.append(call.seconds))
         until(lambda: all(answer.done() for answer in answers))
     assert order == [1, 3, 2, 4, 0]
+
+
+@pytest.mark.parametrize(
+    ("visible", "seen"), [(None, ["-1", "1", None]), ("4, GPU-7a", ["-1", "GPU-7a", "4, GPU-7a"])]
+)
+def test_a_process_sees_no_gpu_but_its_own(visible, seen, monkeypatch):
+    def looks(device, overdue):
+        yield from (device, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with contextlib.closing(Worker(MEMORY)) as worker:
+        call = Call(looks, CAP_SECONDS).packed()
+        answers = [tuple(worker.answer(call, device)) for device in ("cpu", "cuda:1", "cuda")]
+    assert answers == list(zip(["cpu", "cuda:0", "cuda"], seen, strict=True))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the other tests meet the real thing")
+@pytest.mark.parametrize(
+    ("action", "seconds", "cause"),
+    [
+        (lambda: time.sleep(CAP_SECONDS), 0.5, "time limit"),
+        (hoard, CAP_SECONDS, "memory limit"),
+    ],
+)
+def test_limits_hold_as_on_windows(action, seconds, cause, tmp_path, monkeypatch):
+    """There `python` in a venv starts the interpreter as its child, and no process ever sleeps."""
+    launcher = tmp_path / "python"
+    launcher.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n')
+    launcher.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(launcher))
+    monkeypatch.setattr(psutil.Process, "status", lambda _: psutil.STATUS_RUNNING)
+    monkeypatch.setattr("optimizerbench.experiment.workers.process._SHOWS_SLEEP", False)
+    with pytest.raises(Fault, match=cause):
+        answer(do, action, seconds=seconds)

@@ -1,11 +1,12 @@
 """Everything that runs an optimizer's code, in the form that a worker takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-import torch
 
 from optimizerbench import engine
+from optimizerbench.engine import proof
 from optimizerbench.engine.replay import missing_compiler
 from optimizerbench.errors import InputError, TaskError
 from optimizerbench.experiment import repeating
@@ -28,11 +29,18 @@ def is_shipped(run: Run) -> bool:
     return all(code.shipped for code in codes(run))
 
 
+def placed(
+    sample: Run, function: Callable[[str, bool], Iterable[Any]], device: str, overdue: bool
+) -> Iterable[Any]:
+    """Answer one of a cell's calls on the worker's device, or on the CPU if it works only there."""
+    _load(sample)
+    return function(engine.device_for(sample, device), overdue)
+
+
 def choose(
     asked: str, sample: Run, planned: int, nearby: Run | None, device: str, overdue: bool
 ) -> Iterator[tuple[EngineName, str] | InputError]:
     """Yield a cell's engine and why it is eager, or the error of asking for the other."""
-    _load(sample)
     try:
         chosen, why = engine.choose_engine(asked, sample, planned, device)
     except InputError as error:
@@ -58,8 +66,15 @@ def block_size(sample: Run, device: str, overdue: bool) -> Iterator[int]:
     yield engine.block_size(sample, device)
 
 
-def count_gpus(device: str, overdue: bool) -> Iterator[int]:
-    yield torch.cuda.device_count()
+def prove(compiling: bool, device: str, overdue: bool) -> Iterator[proof.Proof]:
+    yield proof.prove(device, compiling)
+
+
+def count_gpus(proving: bool, compiling: bool, device: str, overdue: bool) -> Iterator[int | str]:
+    """Yield the number of this machine's GPUs, or the flaw of one that fails its trial."""
+    gpus = proof.gpus()
+    flaws = (proof.prove(gpu, compiling).flaw for gpu in gpus if proving)
+    yield next(filter(None, flaws), len(gpus))
 
 
 def compute(
@@ -69,7 +84,6 @@ def compute(
 
     If the audit refutes the compiled steps, that comes last instead.
     """
-    _load(runs[0])
     try:
         if overdue or name == "eager":
             yield from (engine.compute([run], name, device) for run in runs)
@@ -91,7 +105,6 @@ def repeat(
         except engine.Refuted:  # Stored runs that no audit saw may be those of a wrong graph.
             return engine.compute([run], "eager", device)[0].history
 
-    _load(runs[0])
     if missing := name == "compiled" and missing_compiler(device):
         name = "eager"
     for run, history in zip(runs, stored, strict=True):

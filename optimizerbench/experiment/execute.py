@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from optimizerbench.engine import check_engine, estimated_seconds, resolve_device
+from optimizerbench.engine import check_engine, estimated_seconds, proof, resolve_device
 from optimizerbench.errors import HarnessError, InputError, unknown
-from optimizerbench.experiment import costs, members, needs, pools, samples
+from optimizerbench.experiment import costs, members, needs, placing, pools, releases, samples
 from optimizerbench.experiment.broken import tuning_failures, why_broken
 from optimizerbench.experiment.editions import Editions, as_released
 from optimizerbench.experiment.job import CellJob, CompileCheck, Terms
@@ -99,9 +99,10 @@ class Experiment:
             repair(self._store)
             self._look()  # Another command may have run since the first look.
             needs.check_disk(self.cells, self._store.folder, self.outstanding)
+            why_eager = self._prove_the_gpus(here=jobs == 0)
             with self._pool(jobs, memory) as pool:
                 pools.check_tasks(self.cells, None if self._cluster else pool)
-                self._sweep(pool, Terms(self._engine, self.device, timeout))
+                self._sweep(pool, Terms(self._engine, self.device, timeout, why_eager))
                 results = Results(self._store.folder)
                 self._store.write_ranking(results.ranking())
                 costs.add_costs(results, self.cells, pool, timeout)
@@ -116,8 +117,12 @@ class Experiment:
             held = self._earlier.device if self._earlier else None
         except Damaged:
             self._earlier, held = None, device_of_runs(self._store)
-        held = held if self._store.run_keys() else None
+        keys = self._store.run_keys()
+        held = held if keys else None
+        self._other_torch = releases.other_torch(self._earlier, keys)
         device = held if held and self._asked == "auto" else self._asked
+        if device == "auto" and not self._cluster:
+            device = "cuda" if proof.gpus() else "cpu"  # until `run` has tried them
         self.device = device if self._cluster else resolve_device(device)
         if held and held != self._kind:
             raise self._mixed(f"runs from the device {held}", self._kind)
@@ -130,6 +135,17 @@ class Experiment:
                     runs = f"{stored.engine} runs of {cell.entry.name} on {cell.task.name}"
                     raise self._mixed(runs, self._engine)
 
+    def _prove_the_gpus(self, here: bool) -> str:
+        """Settle `auto`, and return why nothing can be compiled for its device, if that is so."""
+        if self._asked != "auto" or self._cluster or self.device == "cpu":
+            return ""
+        work = [(cell.sample, self.outstanding(cell)) for cell in self.cells]
+        bound = bool(self._store.run_keys())
+        if bound and not any(count for _, count in work):
+            return ""
+        self.device, why_eager, _ = placing.place(work, self._engine, here, bound)
+        return why_eager
+
     def _released_keys(self) -> set[str]:
         """Return the digests by which format 1 has stored runs of the user's code."""
         own = [c for c in self._planned if c.entry.code.released or c.task.code.released]
@@ -140,14 +156,26 @@ class Experiment:
         self._keyed = [self._editions.keyed_cell(cell) for cell in self._planned]
         self.skipped = [cell for cell in self._keyed if cell.skipped]
         manifest = self._manifest()
-        self.cells = [self._resumed(cell, manifest) for cell in self._keyed if not cell.skipped]
+        self.cells, self._anew = [], set[str]()
+        for cell in (cell for cell in self._keyed if not cell.skipped):
+            resumed = self._resumed(cell, manifest)
+            if resumed.key in self._other_torch and self._needs_more(resumed):
+                self._anew.add(cell.entry.name)
+                resumed = releases.begun_anew(cell, self._other_torch)
+            self.cells.append(resumed)
+
+    def _needs_more(self, cell: Cell) -> bool:
+        with contextlib.suppress(Damaged):
+            return bool(self.outstanding(cell))
+        return True
 
     @property
     def _kind(self) -> str:
         return self.device.partition(":")[0]
 
     def _manifest(self) -> Manifest:
-        return manifest_of(self._keyed, self._kind, None if self._only else self._earlier)
+        manifest = manifest_of(self._keyed, self._kind, None if self._only else self._earlier)
+        return manifest.model_copy(update={"other_torch": self._other_torch})
 
     def _resumed(self, cell: Cell, manifest: Manifest) -> Cell:
         with contextlib.suppress(Damaged):
@@ -176,7 +204,8 @@ class Experiment:
     @contextlib.contextmanager
     def _pool(self, jobs: int | None, memory: float | None) -> Iterator[Pool]:
         if self._cluster:
-            with pools.cluster(self.cells, self._cluster, self.device, memory) as opened:
+            terms = self.device, self._engine, memory
+            with pools.cluster(self.cells, self._cluster, *terms) as opened:
                 pool, self.device = opened
                 yield pool
         else:
@@ -205,6 +234,11 @@ class Experiment:
         manifest = self._manifest()
         for change in changes(self._earlier, manifest, but=renewed) if self._earlier else ():
             _log.warning(change)
+        if self._anew:
+            _log.warning(
+                f"the stored runs of {', '.join(sorted(self._anew))} come from another release of "
+                "torch, so where more are needed, all are computed anew; they stay on disk"
+            )
         ledger = Ledger(self._store, manifest, self.cells, self._editions)
         with contextlib.closing(ledger):
             self.stopped = ledger.stopped

@@ -26,6 +26,8 @@ class Terms:
     engine: str
     device: str
     timeout: float | None
+    why_eager: str = ""
+    """Why nothing can be compiled for the device, if its trial has shown that."""
 
 
 class CellJob:
@@ -75,6 +77,8 @@ class CellJob:
 
     def _choice(self) -> Generator[list[Unit], None, Choice]:
         asked = self._terms.engine, self._cell.sample, self._cell.planned()
+        if self._terms.why_eager:
+            return Choice("eager", self._terms.why_eager)
         if self._terms.engine == "eager":
             return Choice(*engine.choose_engine(*asked, self._terms.device))
         answer = yield from self._ask(functools.partial(calls.choose, *asked, self._cell.nearby))
@@ -89,8 +93,12 @@ class CellJob:
 
     def _ask(self, function: Callable[[str, bool], Iterable[Any]]) -> _Rounds:
         answer: list[Any] = []
-        yield [Unit(Call(function, self._limit, self._runs.folder.name), answer.extend)]
+        yield [Unit(self._call(function, self._limit), answer.extend)]
         return answer[0]
+
+    def _call(self, function: Callable[[str, bool], Iterable[Any]], seconds: float) -> Call:
+        placed = functools.partial(calls.placed, self._cell.sample, function)
+        return Call(placed, seconds, self._runs.folder.name)
 
     def _units(self, pairs: Sequence[Pair], choice: Choice, block: int) -> list[Unit]:
         sample = self._cell.sample
@@ -104,13 +112,16 @@ class CellJob:
                 self._refuted = self._refuted or read
                 return
             self._ledger.note(self._cell, read)
-            self._runs.add(pairs, [result for piece in pieces for result in piece], choice)
+            results = [result for piece in pieces for result in piece]
+            self._runs.add(pairs, results, choice)
+            if self._terms.device != "cpu" and any(r.device == "cpu" for r in results):
+                self._ledger.left_the_gpu(self._cell)
             self._ledger.progress(self._cell, computed=len(pairs))
 
         runs = [self._cell.run(*pair) for pair in pairs]
         limit = units.unit_limit(runs, choice.engine, self._terms.device, self._limit)
         compute = functools.partial(calls.compute, runs, choice.engine)
-        return Unit(Call(compute, limit, self._runs.folder.name), keep)
+        return Unit(self._call(compute, limit), keep)
 
 
 class CompileCheck(CellJob):

@@ -30,6 +30,7 @@ class Ledger:
         }
         self._left = {_names(cell): cell.planned(len(cell.searches)) for cell in cells}
         self._met_machine: set[str] = set()
+        self._on_the_cpu: set[str] = set()
         total = sum(self._weights[names] * left for names, left in self._left.items())
         self._bar = tqdm(total=total, bar_format=_BAR, disable=None, leave=False, smoothing=0)
 
@@ -59,7 +60,12 @@ class Ledger:
         """Write a cell's record, unless the stored one says the same of as many seeds or more."""
         seeds, old = cell.suite.seeds, self._stored(cell)
         runs = evaluation_runs(searches, seeds)
-        if not old or old.seeds < seeds or evaluation_runs(old.searches, seeds) != runs:
+        if (
+            not old
+            or old.seeds < seeds
+            or old.runs != cell.key
+            or evaluation_runs(old.searches, seeds) != runs
+        ):
             self._write(_record(cell, seeds=seeds, searches=searches, **choice._asdict()))
         elif old.stopped:
             self._write(old.model_copy(update={"stopped": ""}))
@@ -77,6 +83,13 @@ class Ledger:
             self._met_machine.add(name)
             if len(self._met_machine) > 1:
                 raise HarnessError(f"{name}, like an optimizer before it, {fault}")
+
+    def left_the_gpu(self, cell: Cell) -> None:
+        task, name = _names(cell)
+        if name not in self._on_the_cpu:
+            self._on_the_cpu.add(name)
+            self._bar.clear()
+            _log.warning(f"{name} raises on the GPU on {task}; such runs are computed on the CPU")
 
     def withdraw(self, cell: Cell, reason: str) -> None:
         """Take a finished cell out of the ranking."""

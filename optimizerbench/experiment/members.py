@@ -20,6 +20,27 @@ from optimizerbench.usercode.source import FILE_PREFIX
 def member(manifest: Manifest, suite: Suite, name: str) -> Contestant | None:
     """Return an optimizer as it was run, if its code is here. What it reads may have changed."""
     described = manifest.optimizers[name]
+    for found in _as_described(name, described, suite):
+        if _has_id(found, described) and _is_code(found.entry.code, described.code, manifest):
+            return found
+    return None
+
+
+def on_installed_releases(manifest: Manifest, suite: Suite, name: str) -> Contestant | None:
+    """Return an optimizer as it was run, but for the release of its library or of one it wraps."""
+    described = manifest.optimizers[name]
+    for found in _as_described(name, described, suite):
+        code = found.entry.code
+        released = code.origin == described.origin and code.version != described.version
+        if (released or _is_code(code, described.code, manifest)) and (
+            _has_id(found, described) or _wraps_the_same(found.entry, described)
+        ):
+            return found
+    return None
+
+
+def _as_described(name: str, described: Described, suite: Suite) -> Iterator[Contestant]:
+    """Yield each entry that a member may have been made from, with its stored settings."""
     space = _space(described.details)
     for entry in _entries(name, described):
         objects = {k: v for k, v in entry.fixed if isinstance(v, Code | SameAs)}
@@ -27,11 +48,24 @@ def member(manifest: Manifest, suite: Suite, name: str) -> Contestant | None:
         fixed = fixed | {k: v for k, v in objects.items() if isinstance(fixed.get(k), str)}
         max_dim = suite.max_dim_for(entry.max_dim)
         entry = dataclasses.replace(entry, name=name, fixed=as_setting(fixed), max_dim=max_dim)
-        code = dataclasses.replace(entry.code, digest=described.code)
-        same_settings = digest(dataclasses.replace(entry, code=code), space) == described.id
-        if same_settings and _is_code(entry.code, described.code, manifest):
-            return Contestant(entry, space)
-    return None
+        yield Contestant(entry, space)
+
+
+def _has_id(found: Contestant, described: Described) -> bool:
+    """Tell whether all but the optimizer's own code is as it was."""
+    code = dataclasses.replace(found.entry.code, digest=described.code)
+    return digest(dataclasses.replace(found.entry, code=code), found.space) == described.id
+
+
+def _wraps_the_same(entry: Entry, described: Described) -> bool:
+    """A wrapper's id holds the key of the class that it wraps, and a manifest only its name."""
+    wrapped = {key: value.origin for key, value in entry.fixed if isinstance(value, Code)}
+    same = all(described.details["fixed"][key] == origin for key, origin in wrapped.items())
+    return bool(wrapped) and same and entry.convention == _convention(described)
+
+
+def _convention(described: Described) -> Convention:
+    return Convention(**dict(as_setting(described.details["protocol"])))
 
 
 def cells_of(
@@ -73,7 +107,7 @@ def _entries(name: str, described: Described) -> Iterator[Entry]:
     module, _, attribute = described.origin.partition(":")
     file = described.details.get("file")
     importable = (file or described.version) and not module.startswith(FILE_PREFIX)
-    stored = Convention(**dict(as_setting(described.details["protocol"])))
+    stored = _convention(described)
     fixed = described.details["fixed"]
     for where in filter(None, (importable and module, file)):
         with contextlib.suppress(InputError):  # Its file is gone, or no longer holds it.

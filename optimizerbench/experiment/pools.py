@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import psutil
-import torch
 from joblib import cpu_count
 
+from optimizerbench.engine import proof
 from optimizerbench.errors import InputError, TaskError
 from optimizerbench.experiment import calls, needs, units
 from optimizerbench.experiment.plan import LIBRARIES, Cell
@@ -24,7 +24,7 @@ def local(
     """Only `jobs=0` lets a user's code run in this process, where it could hang or kill it."""
     shipped = all(calls.is_shipped(cell.sample) for cell in cells)
     if jobs == 0 or (tiny and shipped and jobs in (None, 1)):
-        return contextlib.nullcontext(Here(device))
+        return contextlib.nullcontext(Here(_first(device)))
     need = max(map(needs.worker_memory, cells), default=1.0)
     devices = _devices(device, jobs or (1 if tiny else None), need)
     return local_pool(devices, memory or max(memory_share(len(devices)), 2 * need), calls.PRELOAD)
@@ -56,11 +56,16 @@ def compiling_ahead(cells: Iterable[Cell], engine: str, device: str, pool: Pool)
         yield
         return
     memory = memory_share(helpers + pool.workers)
-    with local_pool([device] * helpers, memory, calls.PRELOAD) as spare:
+    with local_pool([_first(device)] * helpers, memory, calls.PRELOAD) as spare:
         for cell in list(cells)[pool.workers :]:
             prepare = functools.partial(calls.prepare, engine, cell.sample, cell.planned())
             spare.submit(Call(prepare, _PREPARING_SECONDS))
         yield
+
+
+def _first(device: str) -> str:
+    """A kernel's key names its device, and to a worker that is never `cuda` alone."""
+    return "cuda:0" if device == "cuda" else device
 
 
 def _devices(device: str, jobs: int | None, need: float) -> list[str]:
@@ -68,13 +73,13 @@ def _devices(device: str, jobs: int | None, need: float) -> list[str]:
         fitting = max(1, int(psutil.virtual_memory().total / (2 * need)))
         return [device] * (jobs or min(cpu_count(), fitting))
     if device == "cuda":
-        return [f"cuda:{index}" for index in range(torch.cuda.device_count())][:jobs]
+        return proof.gpus()[:jobs]
     return [device]
 
 
 @contextlib.contextmanager
 def cluster(
-    cells: Sequence[Cell], address: str, device: str, memory: float | None
+    cells: Sequence[Cell], address: str, device: str, engine: str, memory: float | None
 ) -> Iterator[tuple[Pool, str]]:
     """Give a cluster's pool, and the device that its workers settle `auto` on."""
     try:
@@ -83,7 +88,8 @@ def cluster(
         raise InputError("--cluster needs Dask: pip install 'optimizerbench[cluster]'") from error
     used = {code.version.partition(" ")[0] for cell in cells for code in calls.codes(cell.sample)}
     libraries = sorted(used.union(LIBRARIES) - {""})
-    count_gpus = Call(calls.count_gpus, _COUNTING_SECONDS)
+    counting = functools.partial(calls.count_gpus, device == "auto", engine != "eager")
+    count_gpus = Call(counting, _COUNTING_SECONDS)
     with (
         connected(address) as client,
         contextlib.closing(Cluster(client, libraries, memory, calls.PRELOAD, count_gpus)) as pool,

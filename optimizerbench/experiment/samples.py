@@ -47,7 +47,8 @@ class Sample:
         each = self._timeout or units.run_limit(runs[0])
         limit = 3 * units.unit_limit(runs, choice.engine, "cpu", each)  # with its two twins
         repeat = functools.partial(calls.repeat, runs, histories[rows], choice.engine)
-        return [Unit(Call(repeat, limit, self._runs.folder.name), self._keep)]
+        placed = functools.partial(calls.placed, self.cell.sample, repeat)
+        return [Unit(Call(placed, limit, self._runs.folder.name), self._keep)]
 
     def stop(self, fault: Fault) -> None:
         self.fault = fault

@@ -113,7 +113,11 @@ class Cluster(Pool):
                     return f"has {name} {theirs.get(name)}, and this machine has {ours}"
             if self.device == "cpu":
                 return 0
-            return int(self._answer(address, 0, "cpu", self._count_gpus.packed())[0])
+            (found,) = self._answer(address, 0, "cuda", self._count_gpus.packed())
+            if isinstance(found, int):
+                return found
+            _log.warning(f"the GPUs of worker {address} are not used, as {found}")
+            return 0
         except Exception as error:
             return f"cannot run optimizerbench: {error!r}"
 

@@ -19,6 +19,8 @@ from optimizerbench.experiment.workers.serve import kill_tree
 
 _SERVE = f"from {__package__}.serve import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_SHOWS_SLEEP = psutil.LINUX  # On Windows and macOS a process that waits is "running".
 _TICK = 0.1
 _START_SECONDS = 600.0
 _LEAST_MEMORY = 2e9
@@ -30,7 +32,11 @@ def memory_share(workers: int, total: float | None = None) -> float:
 
 
 class Worker:
-    """Answers one call at a time. Its process starts with the first call and imports `preload`."""
+    """Answers one call at a time. Its process starts with the first call and imports `preload`.
+
+    The process sees no GPU but its own, as `cuda:0`. So all GPUs share one cache of kernels, and
+    torch.optim, which asks the first GPU whether it is capturing, opens no context on another.
+    """
 
     def __init__(self, memory: float, preload: Sequence[str] = ()) -> None:
         self._memory, self._preload = memory, preload
@@ -54,24 +60,25 @@ class Worker:
     def _attempt(self, call: Packed, device: str, overdue: bool) -> list[Any]:
         try:
             process = self._process
-            process = process if process and process.alive else self._start()
-            process.send(call.function, device, overdue)
+            if not (process and process.alive and process.device == device):
+                process = self._start(device)
+            process.send(call.function, "cuda:0" if ":" in device else device, overdue)
             return process.receive(call.seconds, self._memory)
         except BaseException:
             self._discard()
             raise
 
-    def _start(self, again: bool = True) -> "_Process":
+    def _start(self, device: str, again: bool = True) -> "_Process":
         self._discard()
         try:
             with self._lock:
                 if self._closed:
                     raise HarnessError("the worker is closed")
-                process = self._process = _Process(self._preload)
-            process.receive(_START_SECONDS, self._memory)
+                process = self._process = _Process(self._preload, device)
+            process.watch(*process.receive(_START_SECONDS, self._memory))
         except (Fault, OSError) as error:
             if again:
-                return self._start(again=False)
+                return self._start(device, again=False)
             raise HarnessError(f"a worker process cannot start: {error}") from error
         return process
 
@@ -83,16 +90,18 @@ class Worker:
 
 
 class _Process:
-    def __init__(self, preload: Sequence[str]) -> None:
+    def __init__(self, preload: Sequence[str], device: str) -> None:
+        self.device = device
+        path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         self._popen = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _SERVE, *preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=os.environ | _ONE_THREAD | path | _showing_only(device),
             start_new_session=True,  # Ctrl-C is for the command, which then ends its workers.
         )
         self._requests = cast(IO[bytes], self._popen.stdin)
-        self._seen = psutil.Process(self._popen.pid)
+        self._started = self._seen = psutil.Process(self._popen.pid)
         self._cpu = 0.0
         self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, args=[self._popen.stdout], daemon=True).start()
@@ -100,6 +109,11 @@ class _Process:
     @property
     def alive(self) -> bool:
         return self._popen.poll() is None
+
+    def watch(self, pid: int) -> None:
+        """Watch the interpreter itself. In a venv on Windows, what was started only launches it."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._seen, self._cpu = psutil.Process(pid), 0.0
 
     def send(self, *request: Any) -> None:
         with contextlib.suppress(OSError, ValueError):  # It has ended, and `receive` says how.
@@ -126,6 +140,7 @@ class _Process:
 
     def kill(self) -> None:
         kill_tree(self._seen)
+        kill_tree(self._started)
         if sys.platform != "win32":  # The children of a dead process are found by their group.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._popen.pid, signal.SIGKILL)
@@ -142,7 +157,8 @@ class _Process:
         """Check on the process, and return how much of the last tick counts against its limit.
 
         Ticks are counted, not read from a clock, and only while the process computes or waits of
-        its own accord. So a suspended or overloaded machine makes nothing overdue.
+        its own accord. So a suspended or overloaded machine makes nothing overdue. Where the
+        system does not show waiting, every tick counts in which the process is not suspended.
         """
         if (status := self._popen.poll()) is not None:
             raise Fault(_ending(status))
@@ -150,9 +166,22 @@ class _Process:
             if self._seen.memory_info().rss > memory:
                 raise Fault(f"passed the memory limit of {memory / 1e9:.3g} GB (--memory)")
             before, self._cpu = self._cpu, sum(self._seen.cpu_times()[:2])
-            waiting = self._seen.status() == psutil.STATUS_SLEEPING
+            state = self._seen.status()
+            waiting = (
+                state == psutil.STATUS_SLEEPING if _SHOWS_SLEEP else state != psutil.STATUS_STOPPED
+            )
             return _TICK if waiting else min(_TICK, self._cpu - before)
         return 0.0
+
+
+def _showing_only(device: str) -> dict[str, str]:
+    """Return the variable that hides the other GPUs. `cuda` alone stands for all of them."""
+    if device == "cuda":
+        return {}
+    if device == "cpu":
+        return {_VISIBLE: "-1"}  # Windows takes an empty variable for none.
+    index, visible = device.partition(":")[2], os.environ.get(_VISIBLE)
+    return {_VISIBLE: visible.split(",")[int(index)].strip() if visible else index}
 
 
 def _ending(status: int) -> str:

@@ -32,6 +32,7 @@ def serve() -> None:
         importlib.import_module(module)
     gc.freeze()  # A full collection would walk through all of torch, again and again.
     gc.enable()
+    _send(replies, "value", os.getpid())
     _send(replies, "done")
     with contextlib.suppress(queue.Empty):
         while True:

@@ -1,6 +1,6 @@
 """What two folders must agree on to be merged."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from optimizerbench.results.store.manifest import Described, Edition, Manifest
@@ -12,14 +12,16 @@ _ADDITIVE = ("description", "tasks", "optimizers", "seeds", "max_dim")
 _ANY_RELEASE = ("python", "optimizerbench")  # The protocol says what the harness computes.
 
 
-def facts(one: Manifest, other: Manifest) -> Iterator[Fact]:
-    """Yield the most telling first."""
+def facts(one: Manifest, other: Manifest, run_keys: Iterable[str]) -> Iterator[Fact]:
+    """Yield the most telling first. Both folders hold runs under `run_keys`."""
     yield from (fact for fact in _shared(one.suite, other.suite) if fact[0] not in _ADDITIVE)
     yield "the protocol", one.protocol, other.protocol
     yield "the device", one.device, other.device
-    for library, *releases in _shared(one.versions, other.versions):
+    for library, *_ in _shared(one.versions, other.versions):
         if library not in _ANY_RELEASE:
-            yield library, releases[0].partition("+")[0], releases[1].partition("+")[0]
+            yield library, one.release(library), other.release(library)
+    for key in run_keys:
+        yield f"the torch of runs/{key}", one.torch_of(key), other.torch_of(key)
     for key, *editions in _shared(one.editions, other.editions):
         yield f"the code with the key {key}", editions[0].fingerprint, editions[1].fingerprint
         yield from _inputs(*editions)

@@ -54,6 +54,15 @@ class Manifest(_Document):
     optimizers: dict[str, Described]
     editions: dict[str, Edition] = {}
     """By key, also those of earlier code and inputs."""
+    other_torch: dict[str, str] = {}
+    """By the key of a cell's runs: the torch that made them, if not the one in `versions`."""
+
+    def release(self, library: str) -> str:
+        """Builds of one release, for CPU or CUDA, count as one."""
+        return self.versions.get(library, "").partition("+")[0]
+
+    def torch_of(self, key: str) -> str:
+        return self.other_torch.get(key, self.release("torch"))
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -36,7 +36,8 @@ def merge(sources: Sequence[Store], out: Store) -> None:
 def _manifest(manifests: Mapping[Store, Manifest]) -> Manifest:
     """Join the manifests. A name keeps the key that it has in the first folder that holds it."""
     for (first, one), (second, other) in itertools.combinations(manifests.items(), 2):
-        for what, held, value in facts(one, other):
+        shared = sorted(set(first.run_keys()).intersection(second.run_keys()))
+        for what, held, value in facts(one, other, shared):
             if held != value:
                 raise _conflict(
                     first, second, f"{what} is {held!r} in one and {value!r} in the other"
@@ -56,7 +57,8 @@ def _manifest(manifests: Mapping[Store, Manifest]) -> Manifest:
     seeds = max(m.suite["seeds"] for m in every)
     suite = every[0].suite | {"tasks": list(tasks), "optimizers": list(optimizers), "seeds": seeds}
     joined = {"suite": suite, "tasks": tasks, "optimizers": optimizers, "editions": editions}
-    return every[0].model_copy(update=joined)
+    other_torch = {key: then for m in every for key, then in m.other_torch.items()}
+    return every[0].model_copy(update=joined | {"other_torch": other_torch})
 
 
 def _joined(one: Edition, other: Edition) -> Edition:

@@ -39,11 +39,17 @@ def repair(store: Store) -> None:
 
 
 def device_of_runs(store: Store) -> str | None:
-    """Return the kind of device of a folder whose manifest is damaged."""
+    """Return the kind of device of a folder whose manifest is damaged.
+
+    A GPU's folder may hold runs that only the CPU could compute.
+    """
+    kind = None
     for path in (path for key in store.run_keys() for path in store.runs(key).files()):
         with contextlib.suppress(Damaged):
-            return str(parquet.read(path, ["device"])["device"][0]).partition(":")[0]
-    return None
+            if set(parquet.read(path, ["device"])["device"].to_pylist()) != {"cpu"}:
+                return "cuda"
+            kind = "cpu"
+    return kind
 
 
 def _damaged(paths: Iterable[Path], read: Callable[[Path], object]) -> Iterator[Damaged]:

@@ -23,7 +23,7 @@ from optimizerbench.suite import Suite, read_suite
 from optimizerbench.task import Task
 from optimizerbench.tools.compare.comparison import Comparison
 from optimizerbench.tools.compare.newcomers import member_named, newcomers_of, untuned
-from optimizerbench.tools.compare.stored import contestant_of, outdated
+from optimizerbench.tools.compare.stored import contestant_of, outdated, say_other_releases
 
 _log = logging.getLogger("optimizerbench")
 
@@ -75,6 +75,7 @@ class Contest:
             for task in self._tasks
         }
         if self._cells:
+            say_other_releases(stored)
             computed = self._compute(out, device, engine)
             for cell in self._cells:
                 sources[cell.task.name][cell.entry.name] = computed

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from optimizerbench.errors import InputError
-from optimizerbench.experiment import members, pools, samples
+from optimizerbench.experiment import members, pools, releases, samples
 from optimizerbench.experiment.contestants import Contestant
 from optimizerbench.experiment.editions import Editions
 from optimizerbench.experiment.plan import Cell
@@ -53,14 +53,23 @@ def tasks_of(stored: Results, wanted: Sequence[str] | None) -> list[Task]:
 
 
 def contestant_of(stored: Results, name: str) -> Contestant:
-    """Return a member of the field exactly as it was run, so that it can run more."""
-    if found := members.member(stored.manifest, stored.suite, name):
-        return found
+    """Return a member of the field as it was run, but on the installed releases."""
+    for find in (members.member, members.on_installed_releases):
+        if found := find(stored.manifest, stored.suite, name):
+            return found
     version = stored.manifest.optimizers[name].version
     raise InputError(
         f"the field's {name} has to run, but its code ({version or 'a file of yours'}) "
         "is not here as it was; keep to the stored seeds and tasks, or leave it out of the field"
     )
+
+
+def say_other_releases(stored: Results) -> None:
+    if differences := list(releases.differences(stored.manifest)):
+        then, now = (" and ".join(side) for side in zip(*differences, strict=True))
+        _log.warning(
+            f"the field {stored.folder.name} was run with {then}; whatever runs here uses {now}"
+        )
 
 
 def outdated(
