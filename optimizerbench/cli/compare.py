@@ -1,12 +1,14 @@
-"""Tune your optimizer as a stored field was tuned, and print its place in it."""
+"""Tune your optimizer as a stored field was tuned, and print the verdict."""
 
 import argparse
 import ast
+import sys
 from pathlib import Path
 from typing import Any
 
 from optimizerbench.cli.run import names
 from optimizerbench.report import FORMATS
+from optimizerbench.report.table import remark
 
 
 def assignment(text: str) -> tuple[str, Any]:
@@ -58,11 +60,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="tune a hyperparameter over a range, or over values as in KEY=A,B,C",
     )
-    add("--against", metavar="SUITE_OR_DIR", help="the field (default: all; train for training)")
+    add("--against", metavar="SUITE_OR_DIR", help="the field (default: all, then train)")
     add("--field", metavar="A,B", type=names, help="keep only these members of the field")
     add("--tasks", metavar="T,U", type=names, help="the field is run on any that it lacks")
     add("--seeds", metavar="N", type=int, help="the field is run if it has fewer")
     add("--out", metavar="DIR", type=Path, help="where new runs are kept (default: the cache)")
+    add("--fail-below", metavar="NAME", help="exit 1 if a paired test puts it below this member")
     add("--format", choices=FORMATS, default="table")
     add("--jobs", metavar="N", type=int, help="workers (default: one a core or GPU; 0: none)")
     add("--device", default="auto", help="auto (default: as the field), cpu, cuda or cuda:N")
@@ -70,10 +73,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", metavar="SECONDS", type=float, help="the time limit of one run")
 
 
-def execute(args: argparse.Namespace) -> None:
-    from optimizerbench.tools.compare import compare
+def execute(args: argparse.Namespace) -> int:
+    from optimizerbench.tools.compare.comparison import Comparison
+    from optimizerbench.tools.compare.contest import Entrants
+    from optimizerbench.tools.compare.verdicts import Verdicts
 
-    keys = "against", "field", "tasks", "seeds", "out", "jobs", "device", "engine", "timeout"
-    options = {key: getattr(args, key) for key in keys}
-    comparison = compare(*args.target, fixed=dict(args.fix), space=dict(args.range), **options)
-    print(comparison.render(args.format))
+    entrants = Entrants(args.target, dict(args.fix), dict(args.range), args.field)
+    keys = "against", "tasks", "seeds", "out", "jobs", "timeout"
+    verdicts = Verdicts(entrants, **{key: getattr(args, key) for key in keys})
+    if args.fail_below is not None:
+        verdicts.check_rival(args.fail_below)
+    one_document = args.format in ("json", "csv")
+    ready: list[Comparison] = []
+    for verdict in verdicts.each(args.device, args.engine):
+        if not one_document:
+            print("\n" * len(ready) + verdict.render(args.format), flush=True)
+        ready.append(verdict)
+    comparison = verdicts.joined(ready)
+    if one_document:
+        print(comparison.render(args.format))
+    if verdicts.no_training and one_document:
+        print(verdicts.no_training, file=sys.stderr)
+    elif verdicts.no_training:
+        print(f"\n{remark(verdicts.no_training, args.format)}")
+    if args.fail_below is None:
+        return 0
+    if verdicts.training_error:  # A gate must not pass for want of a verdict.
+        raise verdicts.training_error
+    failures = comparison.below(args.fail_below)
+    for failure in failures:
+        print(f"optimizerbench: {failure}", file=sys.stderr)
+    return 1 if failures else 0

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from optimizerbench.report import columns, table_of
+from optimizerbench.report import columns, notes, table_of
 from optimizerbench.suite import read_suite
 
 if TYPE_CHECKING:
@@ -60,5 +60,8 @@ def _work(experiment: "Experiment") -> str:
     totals["total"] = [sum(column) for column in zip([0] * 5, *totals.values(), strict=True)]
     header = ["task", "optimizers", "tuning runs", "evaluation runs", "runs left", "steps left"]
     rows = [[task, *(f"{count:,}" for count in counts)] for task, counts in totals.items()]
-    skipped = [f"{c.task.name}: {c.entry.name} is skipped: {c.skipped}" for c in experiment.skipped]
-    return "\n".join([columns([header, *rows], "<>>>>>"), *skipped])
+    reasons = [(cell.task.name, cell.entry.name, cell.skipped) for cell in experiment.skipped]
+    tasks = [cell.task.name for cell in (*experiment.cells, *experiment.skipped)]
+    return "\n".join(
+        [columns([header, *rows], "<>>>>>"), *notes.happened("skipped", reasons, tasks)]
+    )

@@ -20,14 +20,15 @@ def median_interval(values: np.ndarray, repeats: int = 1) -> tuple[float, float]
 
     It is Woodruff's: a t interval for the share of values below the median, taken over the
     searches as that of a rank is, and read back through the sorted values. Few searches can agree
-    by chance, so it is never narrower than that of independent seeds.
+    by chance, so it is never narrower than that of independent seeds with no ties.
     """
     if (count := len(values)) < 2:
         return None
     ordered = np.sort(values)
     lower, upper = ordered[(count - 1) // 2], ordered[count // 2]
-    below = ((values < upper).astype(float) + (values <= lower)) / 2
-    margin = max(statistics.margins(below[:, None], each)[0] for each in (repeats, 1))
+    below = np.column_stack([values < upper, values <= lower])  # They differ by ties.
+    halves = np.arange(count)[:, None] < count // 2
+    margin = max(*statistics.margins(below, repeats), *statistics.margins(halves))
     outside = max(0, math.ceil(count * (0.5 - margin)) - 1)
     return float(ordered[outside]), float(ordered[-1 - outside])
 

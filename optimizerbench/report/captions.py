@@ -67,6 +67,13 @@ def median_uncertainty(results: Results, seeds: int) -> str:
     return f"{text} With so few, even their whole range may hold it only {cover} of the time."
 
 
+def brackets(results: Results) -> str:
+    """Say what the intervals of places and of medians side by side are taken over."""
+    if results.suite.seeds < 2:
+        return median_uncertainty(results, results.suite.seeds)
+    return f"In brackets: 95% intervals over {_sample(results, results.suite.seeds)}"
+
+
 def _sample(results: Results, seeds: int) -> str:
     searches = min(results.suite.repeats, seeds)
     sample = f"{searches} searches" if searches > 1 else f"{seeds} seeds"

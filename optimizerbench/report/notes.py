@@ -28,17 +28,20 @@ def left_out(results: Results) -> list[str]:
         skipped += [(task, name, cell.skipped) for name, cell in cells.items() if cell.skipped]
         stopped += [(task, name, reason) for name, reason in reasons.items()]
         missing += [(task, n, "") for n in results.optimizers if n not in {*cells, *reasons}]
-    said = [
-        f"{', '.join(names)} {one if len(names) == 1 else several}{on}: "
-        f"{'it' if len(names) == 1 else 'each'} {reason}"
-        for remarks, one, several in (
-            (skipped, "is skipped", "are skipped"),
-            (stopped, "was stopped", "were stopped"),
-        )
-        for names, on, reason in once(remarks, results.tasks)
-    ]
     unfinished = once(missing, results.tasks)
-    return said + [f"not finished{on}, so not ranked: {', '.join(n)}" for n, on, _ in unfinished]
+    return [
+        *happened("skipped", skipped, results.tasks),
+        *happened("stopped", stopped, results.tasks),
+        *(f"not finished{on}, so not ranked: {', '.join(names)}" for names, on, _ in unfinished),
+    ]
+
+
+def happened(what: str, reasons: Iterable[Remark], tasks: Sequence[str]) -> Iterator[str]:
+    """Say who is `skipped` or was `stopped`. Each reason is a verb phrase."""
+    one, several = ("is", "are") if what == "skipped" else ("was", "were")
+    for names, on, reason in once(reasons, tasks):
+        verb, pronoun = (one, "it") if len(names) == 1 else (several, "each")
+        yield f"{', '.join(names)} {verb} {what}{on}: {pronoun} {reason}"
 
 
 def about(remarks: Iterable[Remark], tasks: Sequence[str]) -> list[str]:

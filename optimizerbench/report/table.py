@@ -159,6 +159,13 @@ class Table:
         return [name for name, _ in named], list(map(list, rows))
 
 
+def remark(text: str, form: str) -> str:
+    """Return a line that stands between tables in `table`, `markdown` or `latex` form."""
+    if form == "markdown":
+        return _markdown(text)
+    return f"% {_printable(text)}" if text and form == "latex" else _printable(text)
+
+
 def columns(rows: Sequence[Sequence[Value]], align: str, styled: bool = False) -> str:
     """Lay out rows as plain text. `align` has `<` or `>` for each column."""
     widths = [max(len(_shown(cell)) for cell in column) for column in zip(*rows, strict=True)]

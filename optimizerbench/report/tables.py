@@ -87,6 +87,8 @@ def _ranks(results: Results, query: Query) -> Table:
         if "failed" in flags[name]
     ]
     said += [*notes.left_out(results), *notes.about(failed, results.tasks)]
+    own = [f"{name} (place {overall.place[name]})" for name in results.own if name in overall.place]
+    said += [f"Your own: {', '.join(own)}."] if own else []
     header = ["#", "optimizer", "settings", "overall", "level with", *tasks, *losses, "flags"]
     return Table(_title("Average rank", results, query, overall), header, rows, said)
 
@@ -192,7 +194,10 @@ def _views(results: Results, query: Query) -> Table:
         for name in query.shown(overall.names)
     ]
     title = f"Overall average rank by each view, higher is better (seeds: {results.suite.seeds})"
-    return Table(title, ["optimizer", *each], rows, [captions.uncertainty(results, overall)])
+    training = results.is_training()
+    goal = captions.target(views.default_target(training), training)
+    said = [captions.uncertainty(results, overall), f"The target is {goal}."]
+    return Table(title, ["optimizer", *each], rows, said)
 
 
 def _wins(results: Results, query: Query) -> Table:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from optimizerbench.errors import InputError
 from optimizerbench.results.folder import evaluation_runs
+from optimizerbench.results.link import in_its_field
 from optimizerbench.results.published.archive import INDEX, shipped_suites
 from optimizerbench.results.published.suite import Published, publish
 from optimizerbench.results.reading import Results
@@ -16,6 +17,7 @@ def load(source: str | Path) -> Results:
     """Open a results folder, a published folder, or a published suite by its name.
 
     A folder of a suite's name is preferred only if it holds results: `paper/` often holds a paper.
+    A comparison's folder comes with its field.
     """
     folder, suites = Path(source).expanduser(), shipped_suites()
     if (folder / INDEX).is_file():
@@ -26,4 +28,4 @@ def load(source: str | Path) -> Results:
         if suites and Store(folder).manifest() is None:
             known = ", ".join(suites)
             raise InputError(f"there are no results in {source}; the published suites are {known}")
-    return Results(folder)
+    return in_its_field(Results(folder))

@@ -54,13 +54,31 @@ class Contest:
         self.stored, self._tasks, self._limits = stored, tasks, (jobs, timeout)
         suite = read_suite(stored.suite, seeds=stored.history_seeds if seeds is None else seeds)
         named = [None if fixed or space else member_named(o, stored) for o in optimizers]
-        self._suite, self._members = suite, list(filter(None, named))
-        self._rivals = list(dict.fromkeys([*(field or stored.optimizers), *self._members]))
+        self.seeds, self._members = suite.seeds, list(filter(None, named))
+        self.rivals = list(dict.fromkeys([*(field or stored.optimizers), *self._members]))
         others = [o for o, name in zip(optimizers, named, strict=True) if name is None]
         self._newcomers = newcomers_of(others, stored, fixed, space)
-        renewed = outdated(stored, tasks, self._rivals, jobs, timeout)
+        renewed = outdated(stored, tasks, self.rivals, jobs, timeout)
         self.own = [Cell(suite, task, c.entry, c.space) for task in tasks for c in self._newcomers]
-        self._cells = [*self.own, *_field_cells(stored, suite, tasks, self._rivals, renewed)]
+        self._cells = [*self.own, *_field_cells(stored, suite, tasks, self.rivals, renewed)]
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._cells)
+
+    @property
+    def is_training(self) -> bool:
+        return self._tasks[0].anatomy is not None
+
+    def ranks(self, name: str) -> bool:
+        """Tell whether an optimizer is going to have an overall place, if all goes well."""
+        planned = {(c.task.name, c.entry.name) for c in self._cells if not c.skipped}
+        held = self.stored.tasks if name in self.rivals else ()
+        return all(
+            (task.name, name) in planned
+            or (task.name in held and name in self.stored.ranked(task.name))
+            for task in self._tasks
+        )
 
     def check_out(self, out: Path | None) -> None:
         if self._cells and out and out.resolve() == self.stored.folder.resolve():
@@ -71,7 +89,7 @@ class Contest:
     def run(self, out: Path | None, device: str, engine: str) -> Comparison:
         stored = self.stored
         sources = {
-            task.name: dict.fromkeys(self._rivals if task.name in stored.tasks else (), stored)
+            task.name: dict.fromkeys(self.rivals if task.name in stored.tasks else (), stored)
             for task in self._tasks
         }
         if self._cells:
@@ -81,8 +99,7 @@ class Contest:
                 sources[cell.task.name][cell.entry.name] = computed
         left: dict[str, dict[str, Any]] = {name: {} for name in self._members}
         left |= {c.entry.name: untuned(c) for c in self._newcomers}
-        training = [task.name for task in self._tasks if task.anatomy is not None]
-        comparison = Comparison(self._suite, sources, left, training)
+        comparison = Comparison(self.seeds, sources, left)
         comparison.idle_rules = self._idle_rules()
         return comparison
 

@@ -1,55 +1,67 @@
 """Where newcomers stand in a field."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from optimizerbench.errors import InputError, unknown
+from optimizerbench.ranking.statistics import LEVEL
 from optimizerbench.report.plotdata import baselines
-from optimizerbench.results import Results
-from optimizerbench.results.ranked import Ranked
-from optimizerbench.results.store import CellRecord
-from optimizerbench.suite import Suite
+from optimizerbench.results.joined import Joined, Sources
+
+_NEIGHBOURS = 2  # on each side
 
 
-class Placings(Ranked):
+class Placings(Joined):
     """Newcomers and the field, ranked together. Wherever `task` may be None, that means overall."""
 
     def __init__(
-        self,
-        suite: Suite,
-        sources: Mapping[str, Mapping[str, Results]],
-        untuned: Mapping[str, Mapping[str, Any]],
-        training: Collection[str] = (),
+        self, seeds: int, sources: Sources, untuned: Mapping[str, Mapping[str, Any]]
     ) -> None:
-        super().__init__(suite, list(sources), training)
-        self.sources, self.newcomers = sources, list(untuned)
+        for task, held in sources.items():
+            if not any(name in results.ranked(task) for name, results in held.items()):
+                raise InputError(f"none of these optimizers has run on {task}")
+        first = next(iter(sources.values()))
+        super().__init__(first[list(untuned)[-1]], sources, seeds, list(untuned))
         self.untuned = untuned
         """Each newcomer's numeric keywords that kept their defaults."""
         self.idle_rules: Collection[tuple[str, str]] = ()
         """(optimizer, task) wherever a rule for matrices has no matrix to work on."""
-        self._cells = {
-            task: {n: cell for n, results in held.items() if (cell := results.cells(task).get(n))}
-            for task, held in sources.items()
-        }
-        for task in self.tasks:
-            if not self.ranked(task):
-                raise InputError(f"none of these optimizers has run on {task}")
 
-    def cells(self, task: str) -> dict[str, CellRecord]:
-        if task not in self.tasks:
-            raise unknown("task", task, self.tasks)
-        return self._cells[task]
+    def placed(self) -> Iterator[tuple[str, str | None]]:
+        """Yield (newcomer, task) wherever it has a place."""
+        for name in self.newcomers:
+            for task in (*self.tasks, None):
+                if name in self.standings(task).names:
+                    yield name, task
 
-    def histories(self, task: str, optimizer: str) -> np.ndarray:
-        return self.sources[task][optimizer].histories(task, optimizer)[: self.suite.seeds]
+    def beside(self, optimizer: str, task: str | None = None) -> tuple[list[str], list[str]]:
+        """Return its nearest neighbours above and below."""
+        names = self.standings(task).names
+        at = names.index(optimizer)
+        return names[max(0, at - _NEIGHBOURS) : at], names[at + 1 : at + 1 + _NEIGHBOURS]
 
-    def validation(self, task: str, optimizer: str) -> np.ndarray:
-        return self.sources[task][optimizer].validation(task, optimizer)[: self.suite.seeds]
+    def below(self, rival: str) -> list[str]:
+        """Return a sentence for each newcomer and verdict in which it is surely below a rival.
 
-    def metrics(self, task: str, optimizer: str) -> np.ndarray:
-        return self.sources[task][optimizer].metrics(task, optimizer)[: self.suite.seeds]
+        That is one paired test of the overall ranks at 5%. The pair was chosen beforehand, so it
+        needs no correction.
+        """
+        parts = self.by_kind().values()
+        if rival not in (ranked := [name for part in parts for name in part.standings().names]):
+            raise unknown("optimizer with an overall place:", rival, ranked)
+        found = []
+        for part in parts:
+            standings = part.standings()
+            ranks, names = standings.average_rank, standings.names
+            kind = "training tasks" if part.is_training() else "functions"
+            for name in part.newcomers:
+                if name in ranks and rival in ranks and ranks[name] < ranks[rival]:
+                    p = standings.uncorrected[names.index(name), names.index(rival)]
+                    if p < LEVEL:
+                        found.append(f"{name} is below {rival} on the {kind} (p = {p:.2g})")
+        return found
 
     def places(self, optimizer: str, task: str | None = None) -> tuple[int, int] | None:
         """Return the best and the worst place within the 95% interval of its rank."""
