@@ -222,6 +222,13 @@ def test_a_folder_gathers_newcomers_until_a_run_takes_it_over():
     assert ob.load("out").ranking() == ran.ranking()
 
 
+def test_the_same_command_links_a_folder_that_was_left_without_its_field():
+    for _ in range(2):
+        Path("out/comparison.json").unlink(missing_ok=True)
+        ob.compare("mine.py:Same", against="all", out="out", **HERE)
+    assert len(ob.load("out").standings().names) == 5
+
+
 def test_more_seeds_than_the_field_has_come_from_the_folder():
     comparison = ob.compare("mine.py:Same", against="all", seeds=9, out="out", **HERE)
     results = ob.load("out")

@@ -63,8 +63,9 @@ class Contest:
         self._cells = [*self.own, *_field_cells(stored, suite, tasks, self.rivals, renewed)]
 
     @property
-    def has_work(self) -> bool:
-        return bool(self._cells)
+    def running(self) -> set[str]:
+        """The optimizers whose runs go into its folder."""
+        return {cell.entry.name for cell in self._cells}
 
     @property
     def is_training(self) -> bool:

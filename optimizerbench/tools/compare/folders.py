@@ -1,22 +1,23 @@
 """Leave a comparison's folder so that `rank` and `report` show the newcomers in their field."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from optimizerbench.errors import InputError
 from optimizerbench.results import Results, load
 from optimizerbench.results.link import LINK, Link
-from optimizerbench.results.store import Store
+from optimizerbench.results.store import Damaged, Store
+from optimizerbench.tools.compare.contest import Contest
 
 
 @contextlib.contextmanager
-def linking(out: Path | None, field: Results, members: Sequence[str]) -> Iterator[None]:
+def linking(out: Path | None, contest: Contest) -> Iterator[None]:
     """Link `out` to the field after a comparison, also one that was cut short.
 
-    A folder that `run` has made keeps its own ranking.
+    A folder in which `run` has ranked other optimizers keeps its own ranking.
     """
-    if out is None or out.resolve() == field.folder.resolve() or _is_runs(out):
+    if out is None or _is_runs(out, contest):
         yield
         return
     before = _manifest(out)
@@ -25,10 +26,10 @@ def linking(out: Path | None, field: Results, members: Sequence[str]) -> Iterato
     except BaseException:
         if _manifest(out) != before:
             with contextlib.suppress(InputError, OSError):  # The first error is the one to report.
-                _link(out, field, members)
+                _link(out, contest)
         raise
     if _manifest(out):
-        _link(out, field, members)
+        _link(out, contest)
 
 
 def write_ranking(out: Path) -> None:
@@ -39,13 +40,18 @@ def write_ranking(out: Path) -> None:
             store.write_ranking(load(out).ranking())
 
 
-def _link(out: Path, field: Results, members: Sequence[str]) -> None:
+def _link(out: Path, contest: Contest) -> None:
     with Store(out).locked():
-        Link.to(field, list(members), Results(out)).write(out)
+        Link.to(contest.stored, contest.rivals, Results(out)).write(out)
 
 
-def _is_runs(out: Path) -> bool:
-    return bool(_manifest(out)) and not (out / LINK).is_file()
+def _is_runs(out: Path, contest: Contest) -> bool:
+    """A folder with no link and no other optimizer is this comparison's, killed or of format 1."""
+    with contextlib.suppress(Damaged):
+        held = Store(out).manifest()
+        others = held.optimizers.keys() - contest.running if held else ()
+        return bool(others) and not (out / LINK).is_file()
+    return False
 
 
 def _manifest(out: Path) -> bytes:

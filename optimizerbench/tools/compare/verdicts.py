@@ -98,9 +98,9 @@ class Verdicts:
         """Yield each verdict as soon as it is ready, the functions first."""
         for contest in self._contests:
             folder = self._folder(contest)
-            linked = folder if contest.has_work else None
+            linked = folder if contest.running else None
             try:
-                with folders.linking(linked, contest.stored, contest.rivals):
+                with folders.linking(linked, contest):
                     verdict = contest.run(folder, device, engine)
             except InputError as error:
                 if contest is self._contests[0] or not self._bare:
