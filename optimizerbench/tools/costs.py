@@ -7,17 +7,18 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from optimizerbench.errors import InputError
-from optimizerbench.experiment import costs, members, pools
+from optimizerbench.experiment import costs, pools
+from optimizerbench.experiment.contestants import Contestant
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.results import Results
-from optimizerbench.tools.compare.stored import tasks_of
+from optimizerbench.tools.compare.stored import contestant_of, tasks_of
 from optimizerbench.usercode import source
 
 _log = logging.getLogger("optimizerbench")
 
 
 def measure_costs(results: Results, wanted: Sequence[tuple[str, str]], keep: costs.Keep) -> None:
-    """Measure each (task, optimizer) on the CPU, if its code is here as it was run."""
+    """Measure each (task, optimizer) on the CPU, if its code is here to run again."""
     source.forget()
     with contextlib.redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
         cells = list(_cells(results, wanted))
@@ -26,7 +27,12 @@ def measure_costs(results: Results, wanted: Sequence[tuple[str, str]], keep: cos
 
 
 def _cells(results: Results, wanted: Sequence[tuple[str, str]]) -> Iterator[Cell]:
-    member = functools.cache(functools.partial(members.member, results.manifest, results.suite))
+    @functools.cache
+    def member(name: str) -> Contestant | None:
+        with contextlib.suppress(InputError):
+            return contestant_of(results, name)
+        return None
+
     for name in dict.fromkeys(task for task, _ in wanted):
         try:
             (task,) = tasks_of(results, [name])
