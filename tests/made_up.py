@@ -68,6 +68,16 @@ def write(folder, tasks, repeats=1, best=None, errors=(), validation=(), metrics
     return ob.load(folder)
 
 
+def owning(results, names):
+    """Return a folder in which these optimizers are the user's code: they come from no library."""
+    described = results.manifest.optimizers
+    own = {name: described[name].model_copy(update={"version": ""}) for name in names}
+    Store(results.folder).write_manifest(
+        results.manifest.model_copy(update={"optimizers": described | own})
+    )
+    return ob.load(results.folder)
+
+
 def field(names, seeds, steps, seed=0):
     """Return noisy descents. Earlier names tend to be faster, and every ninth one diverges."""
     rng = np.random.default_rng(seed)

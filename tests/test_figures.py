@@ -1,4 +1,3 @@
-import json
 import math
 import shutil
 
@@ -122,7 +121,7 @@ def test_diverged_runs_and_zeros_have_marks_in_every_figure(tmp_path, draw):
     ("losses", "marks", "hidden"),
     [
         ([5, 1e6, 1e20, INF, INF], {1: "diverged"}, [2, 3, 4]),
-        ([5, 1e6, 1e6, 1e6, 4], {1: "high"}, [2]),
+        ([5, 1e6, 1e6, 1e6, 4], {1: "high", 3: "high"}, [2]),
         ([5, 0, 1, 0, 0], {1: "zero", 3: "zero"}, [4]),
         ([5, -1, -2], {}, []),
     ],
@@ -131,14 +130,12 @@ def test_a_line_is_marked_where_it_leaves_the_scale(losses, marks, hidden):
     assert plotdata.curve(np.array(losses), 100)[1:] == (marks, hidden)
 
 
-def test_no_line_runs_along_an_edge():
+def test_every_loss_off_the_scale_is_marked_or_hidden():
     rng = np.random.default_rng(0)
     for losses in rng.choice([0, 1, 1e9, INF], (300, 8)):
         track = plotdata.curve(losses, 100)
         off = {index for index, loss in enumerate(losses) if loss != 1}
-        assert {*track.marks, *track.hidden} <= off
-        for index in off.difference(track.marks, track.hidden):
-            assert losses[index + 1] == 1
+        assert {*track.marks, *track.hidden} == off
         assert bool(off) == bool(track.marks)
 
 
@@ -184,12 +181,7 @@ def test_the_users_optimizers_are_drawn_though_they_come_last(tmp_path, draw):
     own = [f"mine{index}" for index in range(13)]
     names = ["a", "b", "c", "d", "sgd", *own]
     field = {name: np.full((2, 20), place + 1) for place, name in enumerate(names)}
-    path = made_up.write(tmp_path / "run", {"a-1": field}).folder / "manifest.json"
-    manifest = json.loads(path.read_text())
-    for name in own:
-        manifest["optimizers"][name]["version"] = ""
-    path.write_text(json.dumps(manifest))
-    results = ob.load(path.parent)
+    results = made_up.owning(made_up.write(tmp_path / "run", {"a-1": field}), own)
     curves = draw(results)["curves"]
     assert sorted(legend(curves)) == sorted([*own, "a", "b", "c", "sgd"])
     assert len({(line.get_color(), line.get_linestyle()) for line in curves.axes[0].lines}) == 17

@@ -181,8 +181,8 @@ def test_every_chart_shows_values_on_hover_with_names_as_text(page, results):
 def test_names_stay_text(page):
     for name in (HOSTILE, SCRIPT, FORMULA):
         page.locator("#board").get_by_label(name).check()
-    labels = page.locator("#prices .chart").first.locator(".textpoint").all_text_contents()
-    assert set(labels) == {"sgd", HOSTILE, SCRIPT, FORMULA}
+    chips = page.locator("#curves .legend button").all_text_contents()
+    assert chips == [f"{name}×" for name in ("sgd", HOSTILE, SCRIPT, FORMULA)]
     assert page.locator("#curves figcaption span").first.text_content() == HOSTILE
     assert page.locator("b, img, main a").count() == 0
     assert page.locator("header p").text_content() == SCRIPT
@@ -420,6 +420,17 @@ def test_training_tasks_have_a_ranking_of_their_own(tab, tmp_path):
     tab.go_back()
     tab.go_back()
     assert (tab.input_value("#view"), listed(tab)) == ("whole history", ["a", "b"])
+
+
+def test_the_users_optimizers_are_drawn_and_pointed_out(tab, tmp_path):
+    own = [HOSTILE, SCRIPT, FORMULA]
+    field = {name: np.full((2, 10), 1 + place) for place, name in enumerate([*"abcd", *own])}
+    results = made_up.owning(made_up.write(tmp_path / "run", {"f-4": field}), own)
+    tab.goto(ob.write_report(results, tmp_path / "r.html", ["d"]).as_uri())
+    assert len(drawn(ready(tab))) == 4
+    assert tab.locator("#board .own .name").all_text_contents() == own
+    assert tab.locator("#own li").first.text_content().startswith(f"{HOSTILE}: place 5 of 7")
+    assert tab.locator("#prices .chart").first.locator(".textpoint").all_text_contents() == own
 
 
 def test_a_published_suite_says_where_it_has_fewer_seeds(tab, results, tmp_path):

@@ -1,7 +1,6 @@
 """What the matplotlib figures are made of: panels, axes of losses, lines, marks and legends."""
 
 import math
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -112,4 +111,10 @@ class _SomeMinorLabels(LogFormatter):
 
 
 def _short(value: float) -> str:
-    return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.3g}")
+    if 1e-3 <= value < 1e3:
+        return f"{value:.3g}"
+    return (
+        np.format_float_scientific(value, 2, trim="-", exp_digits=1)
+        .replace("+", "")
+        .replace(".e", "e")
+    )

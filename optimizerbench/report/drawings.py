@@ -6,12 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 
 from optimizerbench.report import canvas, captions, early, plotdata, prices, sensitivity
 from optimizerbench.report.canvas import Looks
 from optimizerbench.results import Results
 
 _ROWS_IN_A_COLUMN = 50
+_FAINT = "#b4bac4"
 _RANK = "average rank, higher is better"
 
 
@@ -138,16 +140,17 @@ def rank_over_time(results: Results, looks: Looks) -> Figure:
     looks = {name: look for name, look in looks.items() if name in each[0].names}
     for index, (name, look) in enumerate(looks.items()):
         ranks = [standings.average_rank[name] for standings in each]
-        shift = 1.035 ** (index - (len(looks) - 1) / 2)  # so that the bars do not hide each other
-        beside = shift * np.array(steps)
+        shift = 0.25 * ((index + 0.5) / len(looks) - 0.5)  # so that the bars do not hide each other
+        beside = np.arange(len(steps)) + shift
         low, high = np.transpose([s.interval(name) or [s.average_rank[name]] * 2 for s in each])
         axes.vlines(beside, low, high, color=look["color"], alpha=0.45)
         axes.plot(beside, ranks, marker="o", markersize=4, **look)
         for order, kind in enumerate(outcomes[name], 1):
-            canvas.mark(axes, kind, beside[-1] * 1.12**order, ranks[-1], look["color"])
-    axes.set(xscale="log", xlabel="evaluations", ylabel="average rank and its 95% interval")
-    axes.set_xticks(steps, list(map(str, steps)))
-    axes.minorticks_off()
+            canvas.mark(
+                axes, kind, beside[-1] + 0.025 * len(steps) * order, ranks[-1], look["color"]
+            )
+    axes.set(xlabel="evaluations", ylabel="average rank and its 95% interval")
+    axes.set_xticks(range(len(steps)), list(map(str, steps)))
     _legend_of_ranks(figure, results, looks, looks)
     return figure
 
@@ -165,16 +168,21 @@ def cost(results: Results, looks: Looks) -> Figure | None:
         steps = [costs[name].value for name in front], [ranks[name] for name in front]
         axes.step(*steps, ":", where="post", color=canvas.GREY, linewidth=1)
         for name in sorted(names, key=looks.__contains__):
-            x, y, colour = costs[name].value, ranks[name], _colour(looks, name)
-            scale = 1.2 if name in looks else 0.6
-            for kind in outcomes[name]:
-                canvas.mark(axes, kind, x, y, colour, scale)
-            if not outcomes[name]:
+            x, y = costs[name].value, ranks[name]
+            colour, scale = (_colour(looks, name), 1.4) if name in looks else (_FAINT, 0.6)
+            if outcomes[name]:
+                canvas.mark(axes, outcomes[name][0], x, y, colour, scale)
+            else:
                 axes.plot(x, y, "o", color=colour, markersize=6 * scale, zorder=3)
         axes.set(xlabel=prices.TITLES[price], ylabel=_RANK)
         axes.grid()
         if price == "time":
             canvas.logarithmic(axes, "x")
+        else:
+            axes.set_xscale("asinh", linear_width=prices.STATE_LINEAR_WIDTH)
+            axes.xaxis.set_major_locator(FixedLocator(prices.STATE_TICKS))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
     figure.suptitle("Quality against cost. The dotted steps join those that none beats in both.")
     _legend_of_ranks(figure, results, {n: look for n, look in looks.items() if n in names}, names)
     return figure

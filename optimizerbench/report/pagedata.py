@@ -26,6 +26,7 @@ def page_data(results: Results, asked: Sequence[str] = ()) -> Json:
         "colours": plotdata.COLOURS,
         "marks": {mark: legend._asdict() for mark, legend in plotdata.MARKS.items()},
         "leastLogSpan": plotdata.LEAST_LOG_SPAN,
+        "stateAxis": {"linearWidth": prices.STATE_LINEAR_WIDTH, "ticks": prices.STATE_TICKS},
         "prices": [{"name": name, "title": title} for name, title in prices.TITLES.items()],
     }
 
@@ -42,6 +43,7 @@ def _kind(results: Results, asked: Sequence[str]) -> Json:
         "tunedByLoss": sensitivity.is_tuned_by_loss(results),
         "searches": results.suite.repeats,
         "optimizers": [{"name": name, "settings": results.settings_tried(name)} for name in names],
+        "own": results.own,
         "drawn": plotdata.drawn(results, asked),
         "overall": _scope(results, None),
         "tasks": tasks,

@@ -41,7 +41,6 @@ def _view(
             "name": optimizer,
             "place": standings.place[optimizer],
             **_rank(standings, optimizer),
-            "interval": standings.interval(optimizer),
             "level": tables.level_places(standings, optimizer),
         }
         for optimizer in standings.names
@@ -83,8 +82,13 @@ def _rule(results: Results, by: views.By, after: int | None) -> str:
 
 
 def _rank(standings: Standings, name: str) -> Json:
-    text = str(tables.rank_cell(standings, name))
-    return {"rank": standings.average_rank[name], "margin": standings.margin[name], "text": text}
+    rank = standings.average_rank[name]
+    return {
+        "rank": rank,
+        "margin": standings.margin[name],
+        "interval": standings.interval(name) or [rank, rank],
+        "text": str(tables.rank_cell(standings, name)),
+    }
 
 
 def _early(results: Results, task: str | None, by: views.By) -> Json:

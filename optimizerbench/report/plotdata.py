@@ -88,7 +88,7 @@ def points(losses: np.ndarray, highest: float) -> Track:
 
 
 def curve(losses: np.ndarray, highest: float, outcomes: Sequence[Mark] = ()) -> Track:
-    """Mark where a line leaves the scale, and hide it until it comes back.
+    """Mark where a line leaves the scale and where it comes back, and hide it in between.
 
     A climb that ends in divergence is one departure, and is marked as that.
     """
@@ -96,9 +96,10 @@ def curve(losses: np.ndarray, highest: float, outcomes: Sequence[Mark] = ()) -> 
     for index in reversed(off):
         if off[index] == "high" and off.get(index + 1) == "diverged":
             off[index] = "diverged"
-    marks = {index: mark for index, mark in off.items() if off.get(index - 1) != mark}
     last = len(losses) - 1
-    hidden = [i for i in off if i not in marks and (i == last or i + 1 in off)]
+    returns = {index for index in off if index < last and index + 1 not in off}
+    marks = {i: mark for i, mark in off.items() if off.get(i - 1) != mark or i in returns}
+    hidden = [index for index in off if index not in marks]
     if "some" in outcomes:
         end = max(set(range(last + 1)).difference(hidden))
         marks.setdefault(end, "some")

@@ -8,6 +8,9 @@ from optimizerbench.report import Amount, effects
 from optimizerbench.results import Results
 
 TITLES = {"time": "time of an update, over AdamW's", "state": "bytes of state, over AdamW's"}
+STATE_LINEAR_WIDTH = 0.25
+"""A state can be 0 or hundreds of times AdamW's, so its axis is logarithmic only above this."""
+STATE_TICKS = (0, 0.5, 1, 2, 5, 20, 100, 1000, 10000)
 
 
 def prices(results: Results) -> dict[str, dict[str, Amount]]:

@@ -9,9 +9,8 @@ function rankCell(row) {
   return row && el("span", { class: `place-${row.place}` }, quieted(row.text, row.rank));
 }
 
-function intervalBar({ rank, interval }, top) {
+function intervalBar({ rank, interval: [low, high] }, top) {
   const at = (value) => `${(100 * value) / (top || 1)}%`;
-  const [low, high] = interval ?? [rank, rank];
   return el("span", { class: "interval" },
     el("span", { class: "range", style: `left: ${at(low)}; width: ${at(high - low)}` }),
     el("span", { class: "dot", style: `left: ${at(rank)}` }));
@@ -58,6 +57,8 @@ function drawBoard() {
   const rows = sorted(kind.optimizers.filter(({ name }) => keep(name)), (o) => own(o) && view.rows.indexOf(own(o)), 1);
   drawTable("board", columns, rows, { header: saved.map((c) => c.title), row: (o) => saved.map((c) => c.key(o)) });
   byId("rule").textContent = view.rule;
+  byId("own").replaceChildren(...view.rows.filter(({ name }) => kind.own.includes(name)).map(({ name, place, text, level }) =>
+    el("li", {}, el("strong", {}, name), `: place ${place} of ${view.rows.length}, average rank ${text}, level with ${level}`)));
   byId("board-notes").replaceChildren(...paragraphs([view.note, ...kind.notes]));
   byId("left-out").hidden = !kind.leftOut.length;
   byId("left-out").lastElementChild.replaceChildren(...paragraphs(kind.leftOut));

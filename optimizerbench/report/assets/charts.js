@@ -44,7 +44,7 @@ function marks(name, points, color = lookOf(name).color, size = 10) {
 }
 
 // Plotly's own ticks crowd each other on an axis of a decade or two.
-const logAxis = (decades) => ({ type: "log", dtick: decades > 0.6 && decades < 2.6 ? "D2" : undefined });
+const logAxis = (decades) => ({ type: "log", dtick: decades > 1.1 && decades < 2.6 ? "D2" : undefined });
 
 // Return an axis for the losses, and `fit`, which puts those that it cannot hold on its edges.
 function lossAxis(title, losses, ceiling) {

@@ -44,10 +44,13 @@ function drawEarly() {
   const [own, log] = [new Map(ranks), steps[1] !== 2 * steps[0]];  // validations are evenly spaced
   const names = ticked().filter((name) => own.has(name));
   const traces = names.flatMap((name) => {
-    const points = own.get(name).map(({ rank, margin, text }, i) => ({
-      x: steps[i], y: rank, margin, text: hover(name, `average rank ${text} after ${steps[i]} evaluations`),
+    const points = own.get(name).map(({ rank, interval: [low, high], text }, i) => ({
+      x: steps[i], y: rank, low, high, text: hover(name, `average rank ${text} after ${steps[i]} evaluations`),
     }));
-    const bars = { array: points.map((p) => p.margin), width: 0, thickness: 1, color: lookOf(name).color };
+    const bars = {
+      array: points.map((p) => p.high - p.y), arrayminus: points.map((p) => p.y - p.low),
+      width: 3, thickness: 1, color: lookOf(name).color,
+    };
     const ends = outcomesOf(name).map((mark, i) => ({
       x: steps.at(-1) * (log ? 1.14 : 1.03) ** (i + 1), y: points.at(-1).y, mark, text: hover(name, outcome(mark)),
     }));

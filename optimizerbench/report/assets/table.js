@@ -19,11 +19,14 @@ function drawTable(id, columns, rows, saved) {
   };
   const cell = (row) => (column) =>
     el("td", { class: column.class }, (column.show ?? column.key)(row) ?? "–");
+  const named = columns.find((column) => column.title === "optimizer");
+  const own = new Set(currentKind().own);
+  const body = (row) => el("tr", { class: own.has(named?.key(row)) && "own" }, columns.map(cell(row)));
   const shown = active ? sorted(rows, active.key, sign) : rows;
   const empty = el("tr", {}, el("td", { class: "text", colspan: columns.length }, "Nothing matches."));
   byId(id).replaceChildren(
     el("thead", {}, el("tr", {}, columns.map(heading))),
-    el("tbody", {}, rows.length ? shown.map((row) => el("tr", {}, columns.map(cell(row)))) : empty),
+    el("tbody", {}, rows.length ? shown.map(body) : empty),
   );
   saved ??= { header: columns.map((c) => c.title), row: (row) => columns.map((c) => c.key(row)) };
   offerCsv(id, () => [saved.header, ...shown.map(saved.row)]);
