@@ -169,7 +169,7 @@ def test_quality_against_cost(tmp_path, draw):
     results = made_up.write(tmp_path / "run", {"a-1": field})
     for name, (seconds, size) in costs.items():
         cost = Cost(seconds=seconds, adamw_seconds=2, state_bytes=size, adamw_state_bytes=20)
-        write_cost(results.folder, results.cell("a-1", name).runs, cost)
+        write_cost(results.folder, results.cell("a-1", name), cost)
     figure = draw(results)["cost"]
     dots = sorted(xy[0].tolist() for xy in lines(figure, "o"))
     assert dots == [[0.5, 0], [1, 2], [2, 1], [4, 3]]

@@ -108,7 +108,7 @@ def drawn(page, section="curves"):
 
 
 def marked(page, section):
-    own = (trace for trace in traces(page, section) if "meta" in trace)
+    own = (trace for trace in traces(page, section) if trace.get("meta"))
     return {(t["meta"]["name"], t["meta"]["mark"]): (t["x"], t["y"]) for t in own}
 
 
@@ -445,8 +445,9 @@ def test_a_published_suite_says_where_it_has_fewer_seeds(tab, results, tmp_path)
 
 
 @pytest.mark.parametrize("suite", ["all", "grid"])
-def test_the_reports_of_the_largest_suites_are_under_10_mb(suite, tmp_path):
+def test_the_reports_of_the_largest_suites_are_under_10_mb(suite, tmp_path, caplog):
     assert ob.write_report(ob.load(suite), tmp_path / "report.html").stat().st_size < 10e6
+    assert caplog.messages == []
 
 
 def test_only_an_html_file_is_replaced(results, capsys):

@@ -37,7 +37,6 @@ def _page(results: Results, asked: Sequence[str]) -> str:
     packed = gzip.compress(json.dumps(data, allow_nan=False).encode(), 6, mtime=0)
     return string.Template(_asset("report.html")).substitute(
         title=html.escape(data["name"]),
-        description=html.escape(results.suite.description),
         style=_asset("report.css"),
         data=base64.b64encode(packed).decode(),
         plotly=get_plotlyjs(),

@@ -54,6 +54,7 @@ def _kind(results: Results, asked: Sequence[str]) -> Json:
         ],
         "leftOut": notes.left_out(results),
         "words": {
+            "description": results.suite.description,
             "loss": captions.loss(training),
             "target": captions.target(views.default_target(training), training),
             "tuning": sensitivity.explanation(results),

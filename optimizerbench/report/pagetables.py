@@ -1,6 +1,9 @@
 """Tables for the report: each cell's text to show, its key to sort by, and its values to save."""
 
+import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -50,4 +53,17 @@ def _effect(results: Results, name: str) -> Table:
         return Table("A speed-up is over adamw, or else adam, and neither has run.", [], [])
     if name == "cost" and not any(effects.costs(results, t) for t in results.ranked_tasks()):
         return Table("No cost has been measured for these runs.", [], [])
-    return table_of(results, name)
+    with _unwarned():
+        return table_of(results, name)
+
+
+@contextmanager
+def _unwarned() -> Iterator[None]:
+    """A warning of too few seeds would read as if of the whole page. The title counts them."""
+    logger = logging.getLogger("optimizerbench")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -46,7 +46,7 @@ function drawBoard() {
     { title: "optimizer", class: "name", key: (o) => o.name, show: nameCell },
     rankColumn("average rank", view),
     bar,
-    { title: "level with", key: (o) => own(o)?.level },
+    { title: "level with", class: "places", key: (o) => own(o)?.level },
     { title: "settings", key: (o) => o.settings },
     { title: "flags", class: "text", descending: true,
       key: (o) => flags(o).map(([flag]) => flag[0].toUpperCase()).join(""), show: (o) => flags(o).map(badge) },
