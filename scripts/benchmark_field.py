@@ -102,7 +102,7 @@ def phases() -> Iterator[dict[str, float]]:
         return mock.patch.object(owner, name, wrapper)
 
     with (
-        counted("record", Program, "schedule"),
+        counted("record", Program, "itinerary"),
         counted("compile", inductor, "compiled"),
         counted("replay", Block, "run"),
     ):

@@ -14,7 +14,7 @@ from plain_loop import TEXTBOOK, plain_run
 import optimizerbench as ob
 from optimizerbench import engine, field
 from optimizerbench.engine import dispatch
-from optimizerbench.engine.replay import Block, inductor, rewrites
+from optimizerbench.engine.replay import Block, inductor, rewrites, settings
 from optimizerbench.records import Run, as_setting
 
 pytestmark = pytest.mark.usefixtures("compiler")
@@ -156,7 +156,7 @@ def test_without_a_compiler_auto_says_so_once(monkeypatch, caplog):
 
 
 def test_a_torch_with_another_inductor_runs_eagerly(monkeypatch):
-    monkeypatch.setitem(inductor._OPTIONS, "no_such_option", True)
+    monkeypatch.setitem(settings._OPTIONS, "no_such_option", True)
     monkeypatch.setattr(inductor, "_other_inductor", inductor._other_inductor.__wrapped__)
     run = Run(field.get_entry("sgd"), (), ob.get_task("sphere-10k"), 0)
     name, reason = engine.choose_engine("auto", run, 100, "cpu")

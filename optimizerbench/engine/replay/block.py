@@ -14,7 +14,7 @@ from optimizerbench.engine.record import Trace
 from optimizerbench.engine.record.graph import Spec
 from optimizerbench.engine.record.program import GIVEN
 from optimizerbench.engine.record.trace import Slot
-from optimizerbench.engine.replay import inductor, kernels
+from optimizerbench.engine.replay import inductor, kernels, tape
 from optimizerbench.engine.replay.stages import Address, Layout, lay_out
 from optimizerbench.records import digest
 from optimizerbench.task import Instance, Problem
@@ -65,6 +65,7 @@ class Block:
         self._tapes: dict[torch.dtype, Tensor] = {}
         self._out = self._rows(1 + max(len(t.losses) for t in traces), problem.start.dtype)
         self._single_steps: dict[Hashable, tuple[_Calls, Slots]] = {}
+        self._stages = tape.Stages()
         self._chunks = self._make_chunks()
 
     @property
@@ -102,18 +103,20 @@ class Block:
         _call_all(calls)
         return after, self._out[0, : 1 + len(trace.losses)]
 
-    def run(self, problems: Sequence[Instance], tape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def run(
+        self, problems: Sequence[Instance], numbers: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the losses [run, evaluation] and the fault flags [run, trace] of `size` runs.
 
-        `tape` is [trace, column, run]. Losses after all runs have diverged are +inf.
+        `numbers` is [trace, column, run]. Losses after all runs have diverged are +inf.
         """
         self.pose(problems)
-        numbers = torch.from_numpy(tape).to(self.device)
+        placed = torch.from_numpy(numbers).to(self.device)
         out = self._out.new_full((len(self._traces), *self._out.shape[1:]), torch.inf)
         for rows, chunk in self._chunks:
             count = rows.stop - rows.start
             for buffer in self._tapes.values():
-                buffer[:count].copy_(numbers[rows])
+                buffer[:count].copy_(placed[rows])
             self._out.zero_()
             chunk()
             out[rows] = self._out[:count]
@@ -138,10 +141,18 @@ class Block:
                 calls: _Calls = []
                 for row, trace in enumerate(traces):
                     slots = self._bind(trace, row, slots, calls)
-                known[key] = _runner(calls, self.device), slots
+                known[key] = self._runner(calls), slots
             chunk, slots = known[key]
             chunks.append((rows, chunk))
         return chunks
+
+    def _runner(self, calls: _Calls) -> Callable[[], None]:
+        if self.device == "cpu":
+            flat = [call for each in calls for call in self._stages.calls(*each)]
+            return functools.partial(_call_each, flat)
+        if any(isinstance(kernel, kernels.Interpreted) for kernel, _ in calls):
+            return functools.partial(_call_all, calls)
+        return _Replayed(calls, self.device)
 
     def _bind(self, trace: Trace, row: int, slots: Slots, calls: _Calls) -> Any:
         """Append one step's calls, and return the buffer of each slot after it."""
@@ -202,10 +213,9 @@ def _call_all(calls: _Calls) -> None:
         kernel(args[:])
 
 
-def _runner(calls: _Calls, device: str) -> Callable[[], None]:
-    if device == "cpu" or any(isinstance(kernel, kernels.Interpreted) for kernel, _ in calls):
-        return functools.partial(_call_all, calls)
-    return _Replayed(calls, device)
+def _call_each(calls: list[tape.Call]) -> None:
+    for call in calls:
+        call()
 
 
 class _Replayed:

@@ -1,21 +1,17 @@
-"""The one place that uses Inductor, whose interface is private: C++ on a CPU, Triton on a GPU."""
+"""Kernels from Inductor, whose interface is private: C++ on a CPU, Triton on a GPU."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
 import importlib.util
-import math
 import os
 import platform
 import shutil
 import sys
 import sysconfig
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import filelock
 import torch
@@ -23,30 +19,13 @@ from torch import fx
 
 from optimizerbench import resources
 from optimizerbench.engine.record.graph import Spec
-from optimizerbench.engine.replay import kernels, layers, rewrites
+from optimizerbench.engine.replay import kernels, layers, products, rewrites
+from optimizerbench.engine.replay.settings import configured
 from optimizerbench.engine.replay.stages import Stage
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import digest
 from optimizerbench.usercode import libraries
 
-_OPTIONS = {
-    "fx_graph_cache": False,
-    "size_asserts": False,
-    "alignment_asserts": False,
-    "pattern_matcher": False,
-    "graph_partition": False,
-    "compile_threads": 1,
-    "deterministic": True,  # Triton would otherwise choose the order of a sum by timing it.
-    "emulate_precision_casts": True,
-    "cpp.threads": 1,
-    "cpp.vec_isa_ok": True,
-    "cpp.enable_floating_point_contract_flag": "fast",
-}
-_GPU_OPTIONS = {
-    "eager_numerics.division_rounding": True,  # Triton's own division is approximate.
-    "eager_numerics.disable_ftz": True,  # libdevice would flush denormals to 0.
-}
-_PLAIN_SUMS_UP_TO = 2**17
 _FAILED = "the compiler failed; --engine eager needs none"
 _END = "\n# The end."
 
@@ -70,7 +49,7 @@ def missing_compiler(device: str) -> str:
 @functools.cache
 def _other_inductor(device: str) -> str:
     try:
-        with _configured(device):
+        with configured(device):
             return ""
     except (AttributeError, ImportError) as error:
         return f"the compiled engine does not fit torch {torch.__version__} ({error})"
@@ -98,7 +77,7 @@ def _kept(name: str, generate: Callable[[], str], device: str) -> kernels.Kernel
         folder = resources.cache() / "kernels"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(folder / f"{key}.lock"), _configured(device):
+            with filelock.FileLock(folder / f"{key}.lock"), configured(device):
                 _loaded[key] = _load(folder / f"{key}.py", generate)
         except Uncompilable as error:
             _loaded[key] = str(error)
@@ -163,12 +142,15 @@ def _of_stage(stage: Stage, runs: int, device: str) -> str:
     stage = dataclasses.replace(stage, graph=copy.deepcopy(stage.graph))
     if device == "cpu":
         rewrites.for_the_cpu(stage.graph)
+        products.gather_factors(stage.graph)
     pairs = zip(stage.specs, stage.shared, strict=True)
     specs = [spec if shared else Spec((runs, *spec.shape), spec.dtype) for spec, shared in pairs]
 
     def rewrite(graph: fx.Graph) -> None:
         rewrites.delay_reductions(graph, runs)
         rewrites.store_shared_work(graph, runs)
+        if device == "cpu":
+            rewrites.store_by_pieces(graph)
 
     return _generate(kernels.batched(stage), specs, device, rewrites.DECOMPOSITIONS, rewrite)
 
@@ -207,35 +189,6 @@ def _generate(
     return result.source_code
 
 
-@contextlib.contextmanager
-def _configured(device: str) -> Iterator[None]:
-    with warnings.catch_warnings(action="ignore"):
-        from torch._inductor import config
-        from torch._inductor.codegen.cpp import CppKernel, CppScheduling
-
-        def needs_cascade(kernel: Any, reduction: str, *rest: Any, **named: Any) -> bool:
-            # Inductor's cascade of partial sums doubles the cost, and only long sums need it.
-            length = math.prod(kernel.call_ranges[kernel.reduction_depth :])
-            if reduction == "sum" and length <= _PLAIN_SUMS_UP_TO:
-                return False
-            return usual(kernel, reduction, *rest, **named)
-
-        usual: Any = getattr(CppKernel, "need_use_acc_helper", None)
-        with (
-            mock.patch.dict(
-                os.environ, TORCHINDUCTOR_CACHE_DIR=str(resources.cache() / "inductor")
-            ),
-            mock.patch.object(CppKernel, "need_use_acc_helper", needs_cascade, create=True),
-            # This fusion gains nothing on a block that is in cache, and crashes on some updates.
-            mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False),
-            # Splitting a loop into groups drops the last group if that is not full.
-            mock.patch.object(CppScheduling, "try_loop_split", lambda _, nodes: nodes),
-            config.patch(_OPTIONS if device == "cpu" else _OPTIONS | _GPU_OPTIONS),
-            torch.no_grad(),
-        ):
-            yield
-
-
 @functools.cache
 def toolchain(device: str) -> str:
     """Hash all that shapes a kernel besides its graph, this package's lowering included."""
@@ -244,8 +197,5 @@ def toolchain(device: str) -> str:
         if device == "cpu"
         else (torch.cuda.get_device_name(device), libraries.release("triton"))
     )
-    sources = [
-        Path(module).read_text("utf-8")
-        for module in (__file__, kernels.__file__, layers.__file__, rewrites.__file__)
-    ]
+    sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
     return digest(torch.__version__, platform.machine(), device, hardware, sources)

@@ -27,6 +27,7 @@ def _fit(function: Any, terms: int) -> list[float]:
 
 _SINE = _fit(lambda r: np.sin(np.pi * r) / r, 5)
 _COSINE = _fit(lambda r: np.cos(np.pi * r), 6)
+_BOTH = _fit(lambda r: np.sin(np.pi * r) * np.cos(np.pi * r) / r, 7)
 
 
 def polynomial(coefficients: list[float], r: Tensor) -> Tensor:
@@ -43,6 +44,10 @@ def sin_pi(r: Tensor) -> Tensor:
 
 def cos_pi(r: Tensor) -> Tensor:
     return polynomial(_COSINE, r)
+
+
+def sin_cos_pi(r: Tensor) -> Tensor:
+    return r * polynomial(_BOTH, r)
 
 
 def for_the_cpu(graph: fx.Graph) -> None:
@@ -101,6 +106,13 @@ def _expm1(x: Tensor) -> Tensor:
     return torch.tanh(x / 2) * (x.exp() + 1)
 
 
+def _log1p(x: Tensor) -> Tensor:
+    """The library's own costs three logarithms."""
+    total = 1 + x
+    log = total.log()
+    return torch.where(log.abs() < math.inf, log + (x - (total - 1)) / total, log)
+
+
 def _root(x: Tensor, exponent: float) -> Any:
     """A general power costs three times a logarithm and an exponential."""
     is_root = 0 < abs(exponent) < 1 and abs(exponent) != 0.5 and x.dtype == torch.float32
@@ -120,6 +132,7 @@ def _variance(
 DECOMPOSITIONS: dict[Any, Any] = {
     aten.expm1.default: _expm1,
     aten.isnan.default: lambda x: x != x,
+    aten.log1p.default: _log1p,
     aten.pow.Tensor_Scalar: _root,
     aten.var.correction: _variance,
 }
@@ -164,6 +177,24 @@ def _inlined_operations(node: Node, work: dict[Node, int], is_view: bool) -> int
         return 1
     inputs = sum(work[arg] * (node.args.count(arg) or 1) for arg in node.all_input_nodes)
     return inputs + 1 if inputs and not is_view else inputs
+
+
+def store_by_pieces(graph: fx.Graph) -> None:
+    """Write the pieces of a joined result to its buffer, where Inductor would copy the whole."""
+    for store in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        target, joined = store.args[:2]
+        joined = joined.args[0] if joined.target is aten.clone.default else joined
+        if joined.target is not aten.cat.default or len(target.users) > 1:
+            continue
+        (pieces, dim), start = (*joined.args, 0)[:2], 0
+        with graph.inserting_before(store):
+            for piece in pieces:
+                bounds = dim, start, (start := start + piece.meta["val"].shape[dim])
+                part = graph.call_function(aten.slice.Tensor, (target, *bounds))
+                written = graph.call_function(aten.copy_.default, (part, piece))
+                part.meta["val"] = written.meta["val"] = aten.slice(target.meta["val"], *bounds)
+        graph.erase_node(store)
+    graph.eliminate_dead_code()
 
 
 def delay_reductions(graph: fx.Graph, runs: int) -> None:

@@ -28,6 +28,8 @@ _FUSED_UP_TO = 24
 
 Writing its gradient to memory between two stages would be a large share of its time.
 """
+_MOST_CROSSING = 4
+"""Nor is one that would pass more vectors from an evaluation, as a Hessian product does."""
 
 
 @dataclass
@@ -47,7 +49,8 @@ class Stage:
 
     @cached_property
     def key(self) -> str:
-        return digest(str(self.graph), repr(self.specs), self.shared, self.targets)
+        of_task = [node.meta.get("of_task") for node in self.graph.nodes]
+        return digest(str(self.graph), of_task, repr(self.specs), self.shared, self.targets)
 
 
 @dataclass
@@ -65,7 +68,10 @@ def lay_out(trace: Trace, dtype: torch.dtype, device: str) -> Layout:
     live = ancestors([*(node for node, _ in outputs), *trace.slots.values()])
     nodes = [node for node in trace.graph.fx.nodes if node in live and node.op != "placeholder"]
     last = 2 * len(trace.losses)
-    fused = sum(map(_is_vector, nodes)) <= _FUSED_UP_TO
+    vectors = list(filter(_is_vector, nodes))
+    fused = len(vectors) <= _FUSED_UP_TO or _crossing(vectors, live) > _MOST_CROSSING * len(
+        trace.losses
+    )
     stage_of = {node: last if fused else node.meta["stage"] for node in nodes}
     # An uncut step sums the loss while it updates, so it must not overwrite what the loss reads.
     inherits, written = _inherit(trace, ancestors(list(trace.losses)) if fused else set())
@@ -99,6 +105,14 @@ def lay_out(trace: Trace, dtype: torch.dtype, device: str) -> Layout:
 def _is_vector(node: Node) -> bool:
     view = getattr(node.target, "is_view", False)
     return not view and (node.meta["spec"] is None or math.prod(node.meta["spec"].shape) > 1)
+
+
+def _crossing(vectors: list[Node], live: set[Node]) -> int:
+    def crosses(node: Node) -> bool:
+        stage = node.meta["stage"]
+        return stage % 2 and any(user.meta["stage"] > stage for user in live & node.users.keys())
+
+    return sum(map(crosses, vectors))
 
 
 def _inherit(trace: Trace, spared: set[Node]) -> tuple[dict[Slot, Slot | None], list[Slot]]:
@@ -150,6 +164,7 @@ def _extract(
             last = next(reversed(arguments.values()))[0] if arguments else None
             with graph.inserting_after(last) if last else graph.inserting_before(None):
                 arguments[address] = graph.placeholder(f"a{len(arguments)}"), spec
+            arguments[address][0].meta["spec"] = spec
         return arguments[address][0]
 
     def copy(value: Any) -> Any:
@@ -160,7 +175,7 @@ def _extract(
     for node in nodes:
         args, kwargs = map_aggregate((node.args, node.kwargs), copy)
         copies[node] = graph.create_node(node.op, node.target, args, kwargs)
-        copies[node].meta["spec"] = node.meta["spec"]
+        copies[node].meta.update(spec=node.meta["spec"], of_task=node.meta["stage"] % 2 == 1)
     values = [copy(node) for node, _ in results]
     for node, address in results:
         argument(address, node.meta["spec"])

@@ -5,6 +5,7 @@ as much as the loops. Here that is done once. Matrix products go to NumPy, whose
 as fast as torch's on small matrices.
 """
 
+import collections
 import functools
 import types
 from collections.abc import Callable, Sequence
@@ -21,17 +22,17 @@ Call = Callable[[], Any]
 
 _LOOPS = "cpp_fused"
 """How Inductor's names for its C++ functions begin."""
+_BUFFERS = ("clear", "empty_strided_cpu", "reinterpret_tensor", "torch")
 
 
 def bound(kernel: Any, arguments: Sequence[Tensor]) -> Call:
     """Run a kernel once, and return a function that runs it again on the same tensors."""
-    loops = {name: f for name, f in kernel.__globals__.items() if name.startswith(_LOOPS)}
-    if not loops or not arguments[0].is_cpu:
+    if not (arguments[0].is_cpu and _loops(kernel)):
         return lambda: kernel(list(arguments))
-    recorder = _Recorder()
-    names = kernel.__globals__ | {name: recorder.loop(f) for name, f in loops.items()}
-    with recorder:
-        outputs = types.FunctionType(kernel.__code__, names)(list(arguments))
+    with _Recorder() as recorder:
+        outputs = _with(kernel, {n: recorder.loop(f) for n, f in _loops(kernel).items()})(
+            list(arguments)
+        )
 
     @np.errstate(all="ignore")
     def run() -> Any:
@@ -40,6 +41,47 @@ def bound(kernel: Any, arguments: Sequence[Tensor]) -> Call:
         return outputs
 
     return run
+
+
+class Stages:
+    """Binds the kernels of stages without running them. A kernel's calls share their scratch."""
+
+    def __init__(self) -> None:
+        self._scratch: dict[Any, list[Tensor]] = collections.defaultdict(list)
+
+    def calls(self, kernel: Any, arguments: list[Tensor]) -> list[Call]:
+        loops = _loops(kernel)
+        if not loops or not all(map(_is_plain, kernel.__code__.co_names)):
+            return [lambda: kernel(arguments[:])]
+        calls: list[Call] = []
+        scratch, made = self._scratch[kernel], iter(self._scratch[kernel][:])
+
+        def allocate(*args: Any) -> Tensor:
+            if (buffer := next(made, None)) is None:
+                scratch.append(buffer := kernel.__globals__["empty_strided_cpu"](*args))
+            return buffer
+
+        def note(loop: Any, *args: Any) -> None:
+            calls.append(functools.partial(loop, *args))
+
+        names = {name: functools.partial(note, loop) for name, loop in loops.items()}
+        _with(kernel, names | {"empty_strided_cpu": allocate})(arguments[:])
+        return calls
+
+
+def _loops(kernel: Any) -> dict[str, Any]:
+    names = getattr(kernel, "__globals__", {})
+    return {name: loop for name, loop in names.items() if name.startswith(_LOOPS)}
+
+
+def _is_plain(name: str) -> bool:
+    """Tell whether a name in a wrapper is that of a loop, a buffer's making, or a dtype."""
+    is_dtype = isinstance(getattr(torch, name, None), torch.dtype)
+    return is_dtype or name.startswith(_LOOPS) or name in _BUFFERS
+
+
+def _with(kernel: Any, names: dict[str, Any]) -> Any:
+    return types.FunctionType(kernel.__code__, kernel.__globals__ | names)
 
 
 class _Recorder(TorchDispatchMode):
