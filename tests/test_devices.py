@@ -246,6 +246,6 @@ def test_an_uncompilable_step_is_tried_once_and_its_runs_report_one_by_one(monke
     monkeypatch.setattr(inductor, "_generate", generate)
     runs = [Run(field.get_entry("sgd"), (), ob.get_task("sphere-6"), seed, 20) for seed in range(3)]
     for _ in range(2):
-        *pieces, _read = calls.compute(runs, "compiled", "cpu", False)
+        *pieces, _read = calls.compute(runs, "compiled", "", "cpu", False)
         assert [[r.why_eager.endswith("no bfloat16") for r in p] for p in pieces] == [[True]] * 3
     assert len(tries) == 1

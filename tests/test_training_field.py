@@ -10,7 +10,7 @@ from test_conformance import NAMES
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine import methods, networks
+from optimizerbench.engine import losses, methods
 from optimizerbench.records import Run, as_setting
 from optimizerbench.tools.check.subject import Subject
 
@@ -69,9 +69,9 @@ def test_its_run_on_packed_weights_is_its_eager_run(name, tiny, compiler, monkey
     run = run_of(name, tiny, 0.003, dtype="float64", schedule="linear", warmup=0.1)
     decay = {"weight_decay": 0.01} if "weight_decay" in run.entry.defaults else {}
     run = dataclasses.replace(run, steps=200, setting=as_setting(dict(run.setting) | decay))
-    monkeypatch.setattr(networks, "CompiledNetwork", mock.Mock(side_effect=NotPacked))
+    monkeypatch.setattr(losses, "CompiledNetwork", mock.Mock(side_effect=NotPacked))
     try:
-        found = networks.train_compiled(run, "cpu")
+        found = losses.train_compiled(run, "cpu")
     except NotPacked:
         assert name not in ("adamw", "lion", "sgd", "schedulefreeadamw", "lookahead")
         return

@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Iterator, Sequence
 
-from optimizerbench.engine import compiled, gpu, networks, proof
+from optimizerbench.engine import compiled, gpu, losses, proof
 from optimizerbench.engine.audit import audit_gradient
 from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.replay import missing_compiler
@@ -14,6 +14,8 @@ from optimizerbench.records import EngineName, Result, Run, validation_steps
 _ENGINES = ("auto", "compiled", "eager")
 _COMPILING, _COMPILING_A_NETWORK = 3.0, 60.0
 """Eager work of fewer seconds does not pay for compiling."""
+_ASKED = "the eager engine was asked for"
+_TOO_LITTLE = "the work is too little to pay for compiling"
 _STEP_SECONDS = {  # fixed, and per coordinate
     ("compiled", "cpu"): (1e-6, 0.4e-9),
     ("eager", "cpu"): (100e-6, 5e-9),
@@ -57,7 +59,7 @@ def why_not_compiled(sample: Run, device: str = "cpu") -> str:
         return "ask-and-tell optimizers are not recorded"
     with gpu.computing(device):
         if sample.task.anatomy:
-            return networks.why_not_compiled(sample, device)
+            return losses.why_not_compiled(sample, device)
         plan = compiled.itinerary(sample)
     return plan if isinstance(plan, str) else ""
 
@@ -71,10 +73,10 @@ def choose_engine(engine: str, sample: Run, planned: int, device: str) -> tuple[
     """Settle `auto`, `compiled` or `eager` for a cell of `planned` runs; say why if it is eager."""
     check_engine(engine)
     if engine == "eager":
-        return "eager", "the eager engine was asked for"
+        return "eager", _ASKED
     least = _COMPILING_A_NETWORK if sample.task.anatomy else _COMPILING
     if engine == "auto" and planned * estimated_seconds(sample, "eager") < least:
-        return "eager", "the work is too little to pay for compiling"
+        return "eager", _TOO_LITTLE
     missing = missing_compiler(device)
     reason = missing or why_not_compiled(sample, device)
     if reason and engine == "compiled":
@@ -89,10 +91,18 @@ def _say_once(message: str) -> None:
     logging.getLogger("optimizerbench").warning(message)
 
 
-def compute(runs: Sequence[Run], engine: EngineName, device: str) -> list[Result]:
-    """Compute runs of one cell, in this process and on one thread."""
+def compute(runs: Sequence[Run], engine: EngineName, device: str, why: str = "") -> list[Result]:
+    """Compute runs of one cell, in this process and on one thread.
+
+    `why` is the reason that `choose_engine` gave. If it lies with the optimizer, then a function's
+    gradient is still compiled.
+    """
     if engine == "compiled":
         return [result for piece in compiled_in_pieces(runs, device) for result in piece]
+    on_kernels = why not in ("", _ASKED, _TOO_LITTLE) and not runs[0].task.anatomy
+    if on_kernels and device == "cpu" and not missing_compiler(device):
+        with gpu.computing(device):
+            return [losses.run_on_kernels(run) for run in runs]
     return [_eagerly(run, device) for run in runs]
 
 
@@ -117,7 +127,7 @@ def _eagerly(run: Run, device: str, why: str = "") -> Result:
 
 
 def _train_compiled(runs: Sequence[Run], device: str) -> list[Result | str]:
-    if reason := networks.why_no_kernel(runs[0], device):
+    if reason := losses.why_no_kernel(runs[0], device):
         return [reason] * len(runs)
     audit_gradient(runs, device)
-    return [gpu.confirmed(run, networks.train_compiled(run, device)) for run in runs]
+    return [gpu.confirmed(run, losses.train_compiled(run, device)) for run in runs]

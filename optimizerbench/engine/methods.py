@@ -14,8 +14,8 @@ from optimizerbench.records import Run
 from optimizerbench.task import Instance, Problem
 from optimizerbench.usercode import source
 
-Evaluate = Callable[[Sequence[Tensor]], Tensor]
-"""Spends one evaluation on the given parameters, and returns the loss."""
+Evaluate = Callable[..., Tensor]
+"""Spends one evaluation on the given parameters, and returns the loss, which may be given too."""
 
 Observe = Callable[[Sequence[Tensor], Callable[[], tuple[Tensor, Tensor]]], Tensor]
 """An engine's part in an evaluation. It gets the point, and a function that gives the loss there
@@ -64,14 +64,15 @@ def advance(
     """Make one update. The recorder gives its own way to `apply` a function to a count."""
     again = False
 
-    def evaluate(point: Sequence[Tensor]) -> Tensor:
+    def evaluate(point: Sequence[Tensor], known: Tensor | None = None) -> Tensor:
         def losses() -> tuple[Tensor, Tensor]:
             nonlocal again
-            loss = problem.loss_of(point, method.draw, again)
+            loss = problem.loss_of(point, method.draw, again) if known is None else known
             method.evaluations, again = method.evaluations + 1, True
-            master = method.master() if run.measure == "master" else None
+            if run.measure != "master" or (master := method.master()) is None:
+                return loss, loss
             with torch.no_grad():
-                return loss, loss if master is None else problem.loss_of(master, method.draw, True)
+                return loss, problem.loss_of(master, method.draw, True)
 
         return observe(point, losses)
 
@@ -182,7 +183,9 @@ class AskTell(Method):
     def update(self, evaluate: Evaluate) -> None:
         points = self.optimizer.ask()
         if torch.as_tensor(points[0]).dim():
-            losses = torch.stack([evaluate(self._parameters(point)) for point in points])
+            known = self.problem.losses_of(points, self.draw)
+            pairs = zip(points, [None] * len(points) if known is None else known, strict=True)
+            losses = torch.stack([evaluate(self._parameters(x), loss) for x, loss in pairs])
             self._best = flat(self._parameters(points[int(losses.argmin())]))
         else:
             losses = evaluate(self._parameters(points))

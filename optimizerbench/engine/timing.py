@@ -71,8 +71,8 @@ class _Stopwatch:
             vars(method).update(_backward=backward, _clear=clear)
 
     def _timed_update(self, evaluate: methods.Evaluate) -> None:
-        def watched(point: Any) -> Tensor:
-            loss = evaluate(point)
+        def watched(*given: Any) -> Tensor:
+            loss = evaluate(*given)
             if loss.requires_grad:
                 loss.register_hook(self._count_backward)
             return loss

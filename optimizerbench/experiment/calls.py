@@ -78,7 +78,7 @@ def count_gpus(proving: bool, compiling: bool, device: str, overdue: bool) -> It
 
 
 def compute(
-    runs: Sequence[Run], name: EngineName, device: str, overdue: bool
+    runs: Sequence[Run], name: EngineName, why: str, device: str, overdue: bool
 ) -> Iterator[list[Result] | Read | engine.Refuted]:
     """Yield results in pieces, each of which restarts the time limit, and then what was read.
 
@@ -86,7 +86,7 @@ def compute(
     """
     try:
         if overdue or name == "eager":
-            yield from (engine.compute([run], name, device) for run in runs)
+            yield from (engine.compute([run], name, device, why) for run in runs)
         else:
             yield from engine.compiled_in_pieces(runs, device)
         yield _read(runs[0])

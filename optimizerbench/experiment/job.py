@@ -120,7 +120,7 @@ class CellJob:
 
         runs = [self._cell.run(*pair) for pair in pairs]
         limit = units.unit_limit(runs, choice.engine, self._terms.device, self._limit)
-        compute = functools.partial(calls.compute, runs, choice.engine)
+        compute = functools.partial(calls.compute, runs, *choice)
         return Unit(self._call(compute, limit), keep)
 
 

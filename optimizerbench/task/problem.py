@@ -30,6 +30,10 @@ class Problem(abc.ABC):
         a network's buffers.
         """
 
+    def losses_of(self, points: Any, draw: int) -> Tensor | None:
+        """Return the losses of flat rows, if it has a faster way to them than one by one."""
+        return None
+
     def loss(self, x: Tensor, evaluation: int = 0) -> Tensor:
         """Return the differentiable loss of a flat vector. `evaluation` selects the noise."""
         return self.loss_of(self.split(x), evaluation, again=True)

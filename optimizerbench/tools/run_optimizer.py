@@ -62,9 +62,9 @@ def run_optimizer(
     protocol = int(steps), dtype, measure, schedule, float(warmup)
     runs = [Run(entry, setting, task, seed, *protocol) for seed in _listed(seeds)]
     device = engines.resolve_device(device)
-    chosen, _ = engines.choose_engine(engine, runs[0], len(runs), device)
+    chosen, why = engines.choose_engine(engine, runs[0], len(runs), device)
     try:
-        results = engines.compute(runs, chosen, device)
+        results = engines.compute(runs, chosen, device, why)
     except engines.Refuted as refuted:
         if engine == "compiled":
             raise InputError(f"{entry.name} cannot be compiled: {refuted}") from None

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine.networks import packed
+from optimizerbench.engine.losses import kernels, packed
 from optimizerbench.engine.replay import layers
 from optimizerbench.records import Run, as_setting
 
@@ -113,7 +113,7 @@ def test_an_awkward_network_compiles_to_its_eager_run(name, tmp_path, compiler):
 )
 def test_a_call_that_is_not_coordinatewise_is_refused(call):
     x = torch.ones(3)
-    with pytest.raises(packed.NotCoordinatewise), packed.Coordinatewise():
+    with pytest.raises(kernels.Unfit), packed.Coordinatewise():
         call(x)
 
 

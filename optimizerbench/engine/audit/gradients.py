@@ -12,9 +12,9 @@ from torch import Tensor
 from optimizerbench.engine.audit import verdicts
 from optimizerbench.engine.audit.retrace import Refuted
 from optimizerbench.engine.loop import raise_if_machines_fault
+from optimizerbench.engine.losses import kernels
+from optimizerbench.engine.losses.network import CompiledNetwork, part_of
 from optimizerbench.engine.methods import flat
-from optimizerbench.engine.networks import kernels
-from optimizerbench.engine.networks.compiled import CompiledNetwork, part_of
 from optimizerbench.errors import HarnessError
 from optimizerbench.records import Run, digest
 from optimizerbench.task import Network

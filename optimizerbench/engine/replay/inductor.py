@@ -64,10 +64,10 @@ def compiled(stage: Stage, runs: int, device: str) -> kernels.Kernel:
     return _kept(digest(stage.key, runs), lambda: _of_stage(stage, runs, device), device)
 
 
-def compiled_network(graph: fx.GraphModule, arguments: list[Any], device: str) -> kernels.Kernel:
-    """Return the kernel of a network's loss or gradient, which draws ATen's own random numbers."""
+def compiled_loss(graph: fx.GraphModule, arguments: list[Any], device: str) -> kernels.Kernel:
+    """Return the kernel of a task's loss or gradient, which draws ATen's own random numbers."""
     specs = [Spec.of(each) for each in arguments]
-    return _kept(digest(graph.code, repr(specs)), lambda: _of_network(graph, specs, device), device)
+    return _kept(digest(graph.code, repr(specs)), lambda: _of_loss(graph, specs, device), device)
 
 
 def _kept(name: str, generate: Callable[[], str], device: str) -> kernels.Kernel:
@@ -155,7 +155,7 @@ def _of_stage(stage: Stage, runs: int, device: str) -> str:
     return _generate(kernels.batched(stage), specs, device, rewrites.DECOMPOSITIONS, rewrite)
 
 
-def _of_network(graph: fx.GraphModule, specs: list[Spec], device: str) -> str:
+def _of_loss(graph: fx.GraphModule, specs: list[Spec], device: str) -> str:
     from torch._inductor import config
 
     table = rewrites.DECOMPOSITIONS | (layers.DECOMPOSITIONS if device == "cpu" else {})

@@ -186,7 +186,7 @@ def store_by_pieces(graph: fx.Graph) -> None:
         joined = joined.args[0] if joined.target is aten.clone.default else joined
         if joined.target is not aten.cat.default or len(target.users) > 1:
             continue
-        (pieces, dim), start = (*joined.args, 0)[:2], 0
+        pieces, dim, start = joined.args[0], joined.args[1] if joined.args[1:] else 0, 0
         with graph.inserting_before(store):
             for piece in pieces:
                 bounds = dim, start, (start := start + piece.meta["val"].shape[dim])

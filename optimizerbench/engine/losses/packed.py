@@ -17,8 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 from optimizerbench.engine import construction, methods
 from optimizerbench.engine.loop import raise_if_machines_fault
-from optimizerbench.engine.networks import kernels
-from optimizerbench.engine.networks.compiled import CompiledNetwork
+from optimizerbench.engine.losses import kernels
+from optimizerbench.engine.losses.network import CompiledNetwork
 from optimizerbench.records import Role, Run
 from optimizerbench.task import generators
 
@@ -46,10 +46,6 @@ _OF_SEVERAL = {"max": 2, "min": 2, "where": 3}
 _TRIAL_STEPS = 3
 
 
-class NotCoordinatewise(BaseException):
-    """Ends a packed run. An optimizer's `except Exception` lets it pass."""
-
-
 class Coordinatewise(TorchFunctionMode):
     """Refuses any call that could mix coordinates or tell a tensor's shape."""
 
@@ -65,7 +61,7 @@ class Coordinatewise(TorchFunctionMode):
             elif len(args) == _OF_SEVERAL.get(name) and torch.is_tensor(args[1]):
                 pass
             elif _holds_vectors((args, kwargs, result)):
-                raise NotCoordinatewise(name)
+                raise kernels.Unfit(f"{name} is not coordinatewise")
         return result
 
 
@@ -138,11 +134,8 @@ class PackedNetwork(CompiledNetwork):
         """Return the role that stands for all in a role's pack."""
         return "vector" if self._apart and role not in construction.DECAYED else "hidden"
 
-    def _put(self, tensors: Sequence[Tensor], kernel: kernels.Kernel) -> bool:
-        if kernel is not self._training:
-            return super()._put(tensors, kernel)
-        with torch.no_grad():
-            torch.cat(list(tensors), out=kernel.vector)
+    def _put(self, tensors: Sequence[Tensor]) -> bool:
+        torch.cat([each.detach() for each in tensors], out=self._training.vector)
         return True
 
     def _gradients(self, vector: Tensor) -> Sequence[Tensor | None]:

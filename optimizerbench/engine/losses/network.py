@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from optimizerbench.engine.networks import kernels
+from optimizerbench.engine.losses import kernels
 from optimizerbench.records import Run
 from optimizerbench.task import Network, generators
 
@@ -20,7 +20,7 @@ def part_of(run: Run) -> kernels.Part:
 def why_not_compiled(run: Run, device: str = "cpu") -> str:
     convention = run.entry.convention
     if convention.gradient == "create-graph":
-        return "on a network only the gradient is compiled, and it needs second derivatives"
+        return f"on a network {kernels.NO_SECOND_DERIVATIVES}"
     if convention.takes.startswith("module"):
         return "it is given the module, and a compiled gradient would not see what it does to it"
     traced = kernels.trace(run.task, part_of(run), run.dtype, device)
@@ -36,8 +36,6 @@ def why_no_kernel(run: Run, device: str) -> str:
 
 
 class CompiledNetwork(Network):
-    """To autograd and the optimizer, its loss is like any other."""
-
     def __init__(self, run: Run, device: str) -> None:
         super().__init__(run.task, run.seed, run.dtype, device)
         self._differentiable = part_of(run) == "gradient"
@@ -52,45 +50,22 @@ class CompiledNetwork(Network):
     def training_loss(self, tensors: Sequence[Tensor], batch: Any, again: bool) -> Tensor:
         rest = [*self._untrained, *tree_leaves(batch)]
         usual = torch.is_grad_enabled() == self._differentiable and self._training.takes(rest)
-        if not (usual and self._put(tensors, self._training)):
+        if not (usual and self._put(tensors)):
             return super().training_loss(self._unpacked(tensors), batch, again)
-        with torch.no_grad():
-            loss, *gradient = self._training(rest, [] if again else self._untrained)
-        if not self._differentiable:
-            return loss.clone()
-        return _Known.apply([loss.clone(), gradient[0].clone(), self._gradients], *tensors)
+        outputs = self._training(rest, [] if again else self._untrained)
+        return kernels.known(outputs, tensors, self._gradients)
 
     def validation_loss(self, tensors: Sequence[Tensor], batch: Any) -> Tensor:
         kernel, rest = self._validating, [*self._untrained, *tree_leaves(batch)]
-        if isinstance(kernel, str) or not (kernel.takes(rest) and self._put(tensors, kernel)):
+        if isinstance(kernel, str) or not (kernel.takes(rest) and kernel.put(tensors)):
             return super().validation_loss(tensors, batch)
         return kernel(rest, self._untrained)[0]
 
     def _unpacked(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors
 
-    def _put(self, tensors: Sequence[Tensor], kernel: kernels.Kernel) -> bool:
-        """Give a kernel the weights, unless an optimizer has changed their form."""
-        pairs = zip(tensors, kernel.weights, strict=True)
-        if usual := all(x.shape == w.shape and x.dtype == w.dtype for x, w in pairs):
-            with torch.no_grad():
-                torch._foreach_copy_(kernel.weights, list(tensors))
-        return usual
+    def _put(self, tensors: Sequence[Tensor]) -> bool:
+        return self._training.put(tensors)
 
     def _gradients(self, vector: Tensor) -> Sequence[Tensor | None]:
-        views = enumerate(self._training.line.views(vector))
-        return [None if index in self._training.unused else each for index, each in views]
-
-
-class _Known(torch.autograd.Function):
-    """A loss whose gradient is known already, as a vector and a way to share it out."""
-
-    @staticmethod
-    def forward(ctx: Any, known: list[Any], *parameters: Tensor) -> Tensor:
-        loss, ctx.vector, ctx.share_out = known
-        return loss
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *ctx.share_out(ctx.vector * scale)
+        return self._training.gradients(vector)
