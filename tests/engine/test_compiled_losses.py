@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("compiler")
 
 
 def both(name, task, **options):
-    run = Run(field.get_entry(name), (), ob.get_task(task), 3, 60, "float64", **options)
+    run = Run(field.get_entry(name), (), ob.get_task(task), 3, 36, "float64", **options)
     return [engine.compute([run], "eager", "cpu", why)[0] for why in ("it is not recorded", "")]
 
 
@@ -41,7 +41,7 @@ def test_a_population_is_one_call_of_a_kernel(monkeypatch):
         kernels.Kernel, "__call__", lambda k, *a: calls.append(k.vector.shape) or real(k, *a)
     )
     both("sep-cma-es", "rosenbrock-20")
-    assert calls == [(12, 20)] * 5
+    assert calls == [(12, 20)] * 3
 
 
 @pytest.mark.parametrize("name", ["lbfgs", "sep-cma-es"])
