@@ -40,6 +40,36 @@ def test_no_cpu_tensor_strays_into_a_cuda_graph(name):
 
 
 @on_a_gpu
+def test_auto_takes_cuda_in_a_sweep_and_leaves_nothing_to_the_cpu(tmp_path, caplog):
+    keys = {"tasks": ["ackley-10k"], "optimizers": ["adam", "esgd"], "engine": "compiled"}
+    results = ob.run("quick", tmp_path, tuning={"budget": 4, "repeats": 1}, **keys)
+    assert (results.manifest.device, caplog.messages) == ("cuda", [])
+
+
+@on_a_gpu
+@pytest.mark.parametrize("task", ["words", "autoencoder", "fashion"])
+def test_both_engines_train_alike_on_cuda(task):
+    runs = [gentle("adam", task, steps=10)]
+    (fast,), (plain,) = (engine.compute(runs, name, "cuda") for name in ("compiled", "eager"))
+    assert (fast.engine, fast.device, plain.device) == ("compiled", "cuda", "cuda")
+    np.testing.assert_allclose(fast.history, plain.history, rtol=1e-3)
+
+
+@on_a_gpu
+def test_an_optimizer_that_uses_numpy_leaves_cuda_for_the_cpu():
+    class ThroughNumPy(torch.optim.SGD):
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                p.data -= torch.from_numpy(0.1 * p.grad.numpy())
+
+    cuda, cpu = (
+        ob.run_optimizer(ThroughNumPy, "sphere-8", 2, 20, engine="eager", device=device)
+        for device in ("cuda", "cpu")
+    )
+    np.testing.assert_array_equal(cuda, cpu)
+
+
+@on_a_gpu
 @pytest.mark.parametrize("name", SORTS)
 def test_cuda_agrees_with_the_cpu(name):
     runs = [
