@@ -1,6 +1,7 @@
 """How a GPU is tried, left and blamed. The GPU here is the CPU under another name."""
 
 import dataclasses
+import logging
 
 import numpy as np
 import pytest
@@ -249,3 +250,11 @@ def test_an_uncompilable_step_is_tried_once_and_its_runs_report_one_by_one(monke
         *pieces, _read = calls.compute(runs, "compiled", "", "cpu", False)
         assert [[r.why_eager.endswith("no bfloat16") for r in p] for p in pieces] == [[True]] * 3
     assert len(tries) == 1
+
+
+def test_compiling_for_the_cpu_says_nothing_of_a_missing_gpu(caplog, monkeypatch):
+    log = logging.getLogger("torch.utils.cpp_extension")
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    log.warning("No CUDA runtime is found, using CUDA_HOME='%s'", "/opt/cuda")
+    log.warning("Another matter")
+    assert set(caplog.messages) == {"Another matter"}

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterator
 
 import torch
@@ -13,6 +14,11 @@ from optimizerbench.records import Result, Run
 from optimizerbench.task.instance import one_thread
 
 _TRIAL_STEPS = 8
+
+# A CUDA build of torch says this as it compiles for the CPU, wherever it sees a toolkit and no GPU.
+logging.getLogger("torch.utils.cpp_extension").addFilter(
+    lambda record: not record.getMessage().startswith("No CUDA runtime is found")
+)
 
 
 @contextlib.contextmanager
