@@ -101,7 +101,7 @@ def _attempted(outcome: Outcome, phase: Callable[[Outcome], Outcome]) -> Outcome
 
 def _interpret(outcome: Outcome) -> Outcome:
     from optimizerbench import engine, field
-    from optimizerbench.engine.networks import kernels
+    from optimizerbench.engine.losses import kernels
     from optimizerbench.engine.replay import inductor
 
     runs = _runs(*outcome.case.split(":"), _STEP_SIZES[0])
@@ -140,23 +140,23 @@ def _in_triton() -> contextlib.AbstractContextManager[Any]:
     """Give the CPU's engine the kernels that it would make for a GPU."""
     import no_gpu
 
-    from optimizerbench.engine.networks import kernels
+    from optimizerbench.engine.losses import kernels
     from optimizerbench.engine.replay import inductor
 
-    of_stage, of_network = inductor.compiled, inductor.compiled_network
+    of_stage, of_loss = inductor.compiled, inductor.compiled_loss
 
     def compiled(stage: Any, size: int, device: str) -> Any:
         stage = dataclasses.replace(stage, graph=_for_the_gpu(copy.deepcopy(stage.graph)))
         return of_stage(stage, size, no_gpu.DEVICE)
 
-    def compiled_network(module: Any, arguments: list[Any], device: str) -> Any:
+    def compiled_loss(module: Any, arguments: list[Any], device: str) -> Any:
         module = copy.deepcopy(module)
         module.graph = _for_the_gpu(module.graph)
-        return of_network(module, arguments, no_gpu.DEVICE)
+        return of_loss(module, arguments, no_gpu.DEVICE)
 
     inductor._loaded.clear()  # A case's sources are noted as they are loaded.
     kernels.kernel.cache_clear()
-    return mock.patch.multiple(inductor, compiled=compiled, compiled_network=compiled_network)
+    return mock.patch.multiple(inductor, compiled=compiled, compiled_loss=compiled_loss)
 
 
 @contextlib.contextmanager
@@ -165,7 +165,7 @@ def _quickly() -> Iterator[None]:
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     from optimizerbench.engine import compiled, dispatch
-    from optimizerbench.engine.networks.compiled import CompiledNetwork
+    from optimizerbench.engine.losses.network import CompiledNetwork
     from optimizerbench.engine.replay import layers
     from optimizerbench.task import Network
 
@@ -219,7 +219,7 @@ def _compile_all(outcomes: Sequence[Outcome], cache: Path) -> list[Outcome]:
             if "async_compile.cpp" in (text := path.read_text("utf-8")):
                 return outcome._replace(failure="a part of its graph is computed on the CPU")
             made.clear()
-            with inductor._configured(no_gpu.DEVICE):
+            with inductor.configured(no_gpu.DEVICE):
                 PyCodeCache.load(text)
             counts[path] = len(made)
         binaries = sum(counts[path] for path in outcome.sources)
