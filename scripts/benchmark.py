@@ -2,17 +2,15 @@
 
 python scripts/benchmark.py                 # every section
 python scripts/benchmark.py adam jax        # some of them
-python scripts/benchmark.py --device cuda   # the CUDA tests, the field and the paper suite
+python scripts/benchmark.py --device cuda   # a GPU's checks, then its targets
 """
 
 import argparse
 import importlib
 import os
 import platform
-import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 SECTIONS = {
     "adam": "benchmark_field:adam",
@@ -28,8 +26,12 @@ SECTIONS = {
     "scheduler": "benchmark_scheduler:main",
 }
 ON_A_GPU = {
-    "field": "benchmark_field:field",
+    "trial": "benchmark_gpu:trial",
+    "tests": "benchmark_gpu:tests",
+    "functions": "benchmark_gpu:functions",
+    "words": "benchmark_gpu:words",
     "paper": "benchmark_commands:paper",
+    "field": "benchmark_field:field",
 }
 
 
@@ -47,9 +49,6 @@ def main() -> None:
     if unknown := set(args.sections) - set(SECTIONS | ON_A_GPU):
         parser.error(f"unknown section {unknown.pop()!r}")
     os.environ["OMP_NUM_THREADS"] = "1"
-    if args.device == "cuda" and not args.sections:
-        tests = Path(__file__).parents[1] / "tests"
-        subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "cuda", tests], check=True)
     with tempfile.TemporaryDirectory() as cache:
         if args.empty_cache:
             os.environ["OPTIMIZERBENCH_CACHE"] = cache
