@@ -42,11 +42,11 @@ def block_size(sample: Run, device: str) -> int:
     return 2 ** (max(fitting, 1).bit_length() - 1)
 
 
-def itinerary(run: Run) -> Itinerary | str:
+def itinerary(run: Run, program: Program | None = None) -> Itinerary | str:
     """Return what a run will do, or the reason why that cannot be known."""
     try:
         with seeded(0), source.running(run.entry.code):
-            return _program(run.cell).itinerary(run.setting)
+            return (program or _program(run.cell)).itinerary(run.setting)
     except Untraceable as error:
         return str(error)
     except (RuntimeError, LookupError) as error:
@@ -65,7 +65,7 @@ def share_graphs(run: Run, other: Run) -> bool:
 
 @functools.lru_cache(maxsize=4)
 def _program(cell: Run) -> Program:
-    return Program(cell)
+    return Program(cell, instance(cell.task, 0, cell.dtype))
 
 
 def prepare(runs: Sequence[Run], device: str) -> None:
@@ -131,7 +131,7 @@ def _run_group(runs: Sequence[Run], plans: Sequence[Itinerary], device: str) -> 
             return [_run_group([run], [plan], device)[0] for run, plan in pairs]
     triples = zip(runs, plans, results, strict=True)
     if computed := [(run, plan, r.history) for run, plan, r in triples if isinstance(r, Result)]:
-        audit(block, computed)
+        audit(block, computed, lambda run: instance(run.task, run.seed, run.dtype, device))
     return results
 
 

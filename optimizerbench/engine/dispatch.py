@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Iterator, Sequence
 
-from optimizerbench.engine import compiled, gpu, losses, proof
+from optimizerbench.engine import compiled, gpu, losses, proof, stepped
 from optimizerbench.engine.audit import audit_gradient
 from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.replay import missing_compiler
@@ -130,4 +130,7 @@ def _train_compiled(runs: Sequence[Run], device: str) -> list[Result | str]:
     if reason := losses.why_no_kernel(runs[0], device):
         return [reason] * len(runs)
     audit_gradient(runs, device)
-    return [gpu.confirmed(run, losses.train_compiled(run, device)) for run in runs]
+    return [
+        gpu.confirmed(run, stepped.train_recorded(run) or losses.train_compiled(run, device))
+        for run in runs
+    ]

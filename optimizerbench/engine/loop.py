@@ -35,6 +35,9 @@ class Loop:
         self.message = ""
         """What the optimizer raised."""
 
+    def built(self) -> methods.Method:
+        return methods.build(self.run, self.problem)
+
     def evaluated(self, point: Sequence[Tensor]) -> None:
         """Hear of each point whose loss was finite."""
 
@@ -67,7 +70,7 @@ class Loop:
                 self.message = source.explain(error)
 
     def _update_to_the_end(self) -> None:
-        self.method = methods.build(self.run, self.problem)
+        self.method = self.built()
         while self.goes_on() and len(self.losses) < self.run.steps:
             before = len(self.losses)
             with contextlib.suppress(_Ended):

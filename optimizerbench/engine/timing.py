@@ -34,7 +34,7 @@ def timing(run: Run, adamw: Entry, device: str) -> Timing | str:
     """Repeat the start of a run under a stopwatch, or return why no update was timed."""
     # Only this attention kernel has a second derivative. The loss is not timed anyway.
     with gpu.computing(device), sdpa_kernel(SDPBackend.MATH), _without_collections():
-        given = training._as_it_can_be_given(run, device) if run.task.anatomy else run
+        given = training.as_it_can_be_given(run, device) if run.task.anatomy else run
         loop = _InTurns(given, adamw, device)
         loop.drive()
     if not loop.seconds:

@@ -19,8 +19,16 @@ _WHOLE_UPDATES = ("step", "fused-backward", "ask-tell")
 """Calls that the end of the budget cannot leave halfway, with the parameters at a trial point."""
 
 
-def train(run: Run, network: Network, engine: EngineName, device: str, why: str = "") -> Result:
-    training = _Training(_as_it_can_be_given(run, device), network)
+def train(
+    run: Run,
+    network: Network,
+    engine: EngineName,
+    device: str,
+    method: methods.Method | None = None,
+    why: str = "",
+) -> Result:
+    """Train with the run's optimizer, or with a `method` that stands for it."""
+    training = _Training(run if method else as_it_can_be_given(run, device), network, method)
     # The fused attention kernels have no second derivative, which a user's own step may take.
     convention, users = run.entry.convention, not run.entry.code.shipped
     twice = convention.gradient == "create-graph" or (users and convention.takes == "module")
@@ -32,7 +40,14 @@ def train(run: Run, network: Network, engine: EngineName, device: str, why: str 
     return training.result(engine, device, why, validation=validation, metric=training.metric)
 
 
-def _as_it_can_be_given(run: Run, device: str) -> Run:
+def started(run: Run, network: Network) -> methods.Method | None:
+    """Return a run's optimizer as it is constructed, or None if that raises."""
+    loop = Loop(dataclasses.replace(run, steps=0), network)
+    loop.drive()
+    return None if loop.message else loop.method
+
+
+def as_it_can_be_given(run: Run, device: str) -> Run:
     """Spare nothing from the weight decay of an optimizer that cannot take two parameter groups.
 
     One that reads only its first group would leave the others untrained, without a word.
@@ -60,12 +75,16 @@ def _as_it_can_be_given(run: Run, device: str) -> Run:
 class _Training(Loop):
     finishes_last_update = True
 
-    def __init__(self, run: Run, network: Network) -> None:
+    def __init__(self, run: Run, network: Network, method: methods.Method | None) -> None:
         super().__init__(run, network)
+        self._given = method
         self.marks, self.metric = validation_steps(run.steps), math.nan
         self.validation: list[float] = []
         self._network = network
         self._before_update: Tensor | None = None
+
+    def built(self) -> methods.Method:
+        return self._given or super().built()
 
     def goes_on(self) -> bool:
         self._validate()

@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,12 @@ class Instance(Problem):
     @property
     def bounds(self) -> tuple[Tensor, Tensor]:
         return self.offset + self.box[0], self.offset + self.box[1]
+
+    def given(self) -> dict[str, Tensor]:
+        return {"start": self.start, "offset": self.offset, "key": self.key}
+
+    def with_given(self, tensors: Mapping[str, Any]) -> "Instance":
+        return replace(self, **tensors)
 
     def parameters(self) -> Sequence[nn.Parameter]:
         return [nn.Parameter(part.clone()) for part in self.split(self.start)]

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -29,6 +29,13 @@ class Problem(abc.ABC):
         `draw` numbers the mini-batch or the noise. With `again`, the evaluation leaves no trace in
         a network's buffers.
         """
+
+    def given(self) -> dict[str, Tensor]:
+        """Return the tensors in which one run differs from another, if its steps are recorded."""
+        raise NotImplementedError
+
+    def with_given(self, tensors: Mapping[str, Tensor]) -> "Problem":
+        raise NotImplementedError
 
     def losses_of(self, points: Any, draw: int) -> Tensor | None:
         """Return the losses of flat rows, if it has a faster way to them than one by one."""

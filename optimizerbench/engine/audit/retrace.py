@@ -27,7 +27,7 @@ from optimizerbench.engine.record.trace import MODE, Slot
 from optimizerbench.engine.replay import Block
 from optimizerbench.engine.replay.block import Slots
 from optimizerbench.records import Run
-from optimizerbench.task import instance
+from optimizerbench.task import Problem
 
 _FAULT = Slot("error", Spec((), torch.bool))
 _NUDGES = 32
@@ -38,12 +38,14 @@ class Refuted(Exception):
     """The compiled steps are not the optimizer's. The text says where they part."""
 
 
-def retrace(block: Block, run: Run, itinerary: Itinerary, history: np.ndarray) -> bool:
+def retrace(
+    block: Block, run: Run, problem: Problem, itinerary: Itinerary, history: np.ndarray
+) -> bool:
     """Raise `Refuted` unless the real optimizer takes each step of `history` as the block does.
 
     Return False if the two part only once the run is lost, which shows nothing either way.
     """
-    follower = _Follower(block, run, itinerary)
+    follower = _Follower(block, run, problem, itinerary)
     traces = set(itinerary.traces)
     fixed_seeds = set().union(*(trace.fixed_seeds for trace in traces))
     keyed = keyed_draws(follower.stream, fixed_seeds.__contains__)
@@ -65,8 +67,9 @@ def retrace(block: Block, run: Run, itinerary: Itinerary, history: np.ndarray) -
 
 
 class _Follower(Loop):
-    def __init__(self, block: Block, run: Run, itinerary: Itinerary) -> None:
-        super().__init__(run, instance(run.task, run.seed, run.dtype, block.device))
+    def __init__(self, block: Block, run: Run, problem: Problem, itinerary: Itinerary) -> None:
+        super().__init__(run, problem)
+        self.finishes_last_update = bool(run.task.anatomy)  # It is validated.
         self.stream = Stream().manual_seed(self.problem.key)
         self.update, self.position = 0, self.problem.start
         self.replayed: list[float] = []

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from optimizerbench.engine.record.graph import Spec
+from optimizerbench.engine.record.program import PARAMETERS
 from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.trace import MODE, Slot, State, data_slot
 
@@ -44,7 +45,7 @@ def put(compiled: dict[Slot, Tensor], snapshot: Snapshot, state: State) -> None:
 
 def is_state(slot: Slot) -> bool:
     """Tell what the optimizer keeps for itself from the parameters and the losses."""
-    return slot.place.startswith(".") and not slot.place.startswith("./'method'./'params'")
+    return slot.place.startswith(".") and not slot.place.startswith(PARAMETERS)
 
 
 def named(slot: Slot) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from optimizerbench.engine.record import Itinerary
 from optimizerbench.engine.replay import Block
 from optimizerbench.engine.replay.inductor import toolchain
 from optimizerbench.records import Run, digest
+from optimizerbench.task import Problem
 
 _LIVELY = 1e-3
 """A relative change of the loss at which an error in the update is surely visible."""
@@ -42,14 +43,18 @@ class Reach(NamedTuple):
         return other.length <= self.length and other.movement <= _LIVELIER * self.movement
 
 
-def audit(block: Block, computed: Sequence[tuple[Run, Itinerary, np.ndarray]]) -> None:
+def audit(
+    block: Block,
+    computed: Sequence[tuple[Run, Itinerary, np.ndarray]],
+    problem_of: Callable[[Run], Problem],
+) -> None:
     """Retrace the most telling of the runs that a block computed. Raises `Refuted`."""
     ranked = sorted(computed, key=lambda each: Reach.of(each[2]), reverse=True)
     for run, itinerary, history in ranked[:_MOST_TRIES]:
         path, reach = _verdict_file(block, run), Reach.of(history)
         if passed(path, reach):
             return
-        if retrace(block, run, itinerary, history):
+        if retrace(block, run, problem_of(run), itinerary, history):
             keep(path, reach)
             return
 

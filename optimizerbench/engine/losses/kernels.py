@@ -42,12 +42,15 @@ class Line:
         spared = [role not in DECAYED for role in roles]
         return cls(task.shapes, tuple(sorted(range(len(spared)), key=spared.__getitem__)))
 
+    @functools.cached_property
+    def sizes(self) -> list[int]:
+        return [math.prod(self.shapes[index]) for index in self.order]
+
     def joined(self, tensors: Sequence[Tensor]) -> Tensor:
         return torch.cat([tensors[index].flatten() for index in self.order])
 
     def views(self, vector: Tensor) -> list[Tensor]:
-        pieces = vector.split([math.prod(self.shapes[index]) for index in self.order])
-        by_index = dict(zip(self.order, pieces, strict=True))
+        by_index = dict(zip(self.order, vector.split(self.sizes), strict=True))
         return [by_index[index].view(shape) for index, shape in enumerate(self.shapes)]
 
 
@@ -180,6 +183,7 @@ class Kernel:
         with generators.seeded(0, device), torch.no_grad():
             compiled = inductor.compiled_loss(traced.graph, arguments, device)
             self._run = tape.bound(compiled, arguments)
+            self._run()
 
     def takes(self, rest: Sequence[Any]) -> bool:
         return _forms(rest) == self._forms

@@ -44,6 +44,7 @@ class CompiledNetwork(Network):
         self._training = training
         self._validating = kernels.kernel(run.task, "validation loss", run.dtype, device)
         self._untrained = list(self.untrained().values())
+        self.unused = training.unused
         # A loss that draws from another generator fails the audit.
         self.stream.follow_only(generators.of_torch(device) if self._training.draws else [])
 
@@ -54,6 +55,21 @@ class CompiledNetwork(Network):
             return super().training_loss(self._unpacked(tensors), batch, again)
         outputs = self._training(rest, [] if again else self._untrained)
         return kernels.known(outputs, tensors, self._gradients)
+
+    def in_line(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Return flat views of one tensor for each weight, as `differentiate` takes them."""
+        return [tensors[index].detach().view(-1) for index in self._training.line.order]
+
+    def differentiate(self, weights: list[Tensor], draw: int, gradients: list[Tensor]) -> Tensor:
+        """Return the loss of the next batch and fill in its gradients, with no autograd."""
+        rest = [*self._untrained, *tree_leaves(self.batch(draw))]
+        if not self._training.takes(rest):
+            raise kernels.Unfit("a batch has another form")
+        torch.cat(weights, out=self._training.vector)
+        with self.stream.drawing(fresh=True):
+            loss, gradient = self._training(rest, self._untrained)
+        torch.split_with_sizes_copy(gradient, self._training.line.sizes, out=gradients)
+        return loss
 
     def validation_loss(self, tensors: Sequence[Tensor], batch: Any) -> Tensor:
         kernel, rest = self._validating, [*self._untrained, *tree_leaves(batch)]

@@ -19,14 +19,14 @@ from optimizerbench.engine.record.scalars import Scalar, apply
 from optimizerbench.engine.record.snapshot import Snapshot
 from optimizerbench.engine.record.trace import MODE, Slot, State, Trace, data_slot, join
 from optimizerbench.records import Run, Setting
-from optimizerbench.task import Instance, instance, keeps_state
+from optimizerbench.task import Problem, keeps_state
 from optimizerbench.usercode import source
 
 MAX_TRACES = 128
 """Per run. More mean that the optimizer's state keeps growing, or that a counter leaves torch."""
 
-GIVEN = ("start", "offset", "key")
-"""The tensors of an `Instance` that differ from run to run."""
+PARAMETERS = "./'method'./'params'"
+"""The place of the parameters in a snapshot of the `World`."""
 
 
 class Itinerary(NamedTuple):
@@ -49,9 +49,8 @@ class World:
 class Program:
     """Serves every setting of one cell."""
 
-    def __init__(self, sample: Run) -> None:
-        self._run = sample
-        self.problem = instance(sample.task, 0, sample.dtype)
+    def __init__(self, sample: Run, problem: Problem) -> None:
+        self._run, self.problem = sample, problem
         self._starts: dict[str, State] = {}
         self._states: dict[Hashable, State] = {}
         self._varying: set[str] = set()
@@ -111,12 +110,9 @@ class Program:
         trace.after = self._states.setdefault(trace.after.key, trace.after)
         return trace
 
-    def _given_problem(self, path: Pass) -> Instance:
-        specs = {name: Spec.of(getattr(self.problem, name)) for name in GIVEN}
-        given: dict[str, Any] = {
-            name: path.given(("given", name), spec) for name, spec in specs.items()
-        }
-        return dataclasses.replace(self.problem, **given)
+    def _given_problem(self, path: Pass) -> Problem:
+        held = self.problem.given().items()
+        return self.problem.with_given({k: path.given(("given", k), Spec.of(x)) for k, x in held})
 
     def _construct(self, setting: Setting, scalars: Callable[[Pass], Any], path: Pass) -> Any:
         problem, world = self._given_problem(path), World(Stream())

@@ -12,12 +12,11 @@ from torch import Tensor
 
 from optimizerbench.engine.record import Trace
 from optimizerbench.engine.record.graph import Spec
-from optimizerbench.engine.record.program import GIVEN
 from optimizerbench.engine.record.trace import Slot
 from optimizerbench.engine.replay import inductor, kernels, tape
 from optimizerbench.engine.replay.stages import Address, Layout, lay_out
 from optimizerbench.records import digest
-from optimizerbench.task import Instance, Problem
+from optimizerbench.task import Network, Problem
 
 CHUNK = 120
 """Steps between two looks at the runs. Most periods divide it, so that chunks repeat."""
@@ -56,17 +55,19 @@ def make_kernels(
 class Block:
     """Steps `size` runs that follow the same traces. Its buffers serve one block after another."""
 
-    def __init__(self, traces: Sequence[Trace], problem: Instance, size: int, device: str) -> None:
+    def __init__(self, traces: Sequence[Trace], problem: Problem, size: int, device: str) -> None:
         self.size, self.device, self._traces = size, device, traces
         self._layouts, self._kernels = make_kernels(traces, problem.start.dtype, size, device)
-        self._given = {name: self._new(Spec.of(getattr(problem, name))) for name in GIVEN}
+        self.given = {name: self._new(Spec.of(x)) for name, x in problem.given().items()}
         self._pool: dict[Spec, list[Tensor]] = collections.defaultdict(list)
         self._fixed: dict[Hashable, Tensor] = {}
         self._tapes: dict[torch.dtype, Tensor] = {}
         self._out = self._rows(1 + max(len(t.losses) for t in traces), problem.start.dtype)
-        self._single_steps: dict[Hashable, tuple[_Calls, Slots]] = {}
+        self._single_steps: dict[Hashable, tuple[tape.Call, list[Tensor], Tensor, Slots]] = {}
+        self._states: dict[Hashable, Slots] = {}
         self._stages = tape.Stages()
-        self._chunks = self._make_chunks()
+        self._on_network = isinstance(problem, Network)
+        """It then takes only single steps, whose few tapes may each have scratch of their own."""
 
     @property
     def identity(self) -> str:
@@ -77,8 +78,9 @@ class Block:
         return digest(steps, modules, [distinct[trace] for trace in self._traces])
 
     def pose(self, problems: Sequence[Problem]) -> None:
-        for name, buffer in self._given.items():
-            buffer.copy_(torch.stack([getattr(problem, name) for problem in problems]))
+        each = [problem.given() for problem in problems]
+        for name, buffer in self.given.items():
+            buffer.copy_(torch.stack([given[name] for given in each]))
 
     def step(
         self, trace: Trace, numbers: Tensor, slots: Slots, op_by_op: bool = False
@@ -86,34 +88,40 @@ class Block:
         """Take one step of the problems that were posed, with host numbers [column, run].
 
         Return the buffers of the new state, which may be those of the old, and the step's
-        [fault flag and losses, run].
+        [fault flag and losses, run]. `slots` are empty, or what an earlier step has returned.
         """
-        key = trace, op_by_op, *((slot, id(buffer)) for slot, buffer in slots.items())
+        key = trace, op_by_op, id(slots) if slots else None
         if key not in self._single_steps:
             calls: _Calls = []
             after = self._bind(trace, 0, slots, calls)
+            after = self._states.setdefault(_identity(after), after)
             if op_by_op:
                 stages = zip(self._layouts[trace].stages, calls, strict=True)
                 calls = [(kernels.interpreted(s, self.device), args) for s, (_, args) in stages]
-            self._single_steps[key] = calls, after
-        calls, after = self._single_steps[key]
-        for buffer in self._tapes.values():
-            buffer[0].copy_(numbers)
-        self._out[0].zero_()
-        _call_all(calls)
-        return after, self._out[0, : 1 + len(trace.losses)]
+            first_rows = [buffer[0] for buffer in self._tapes.values()]
+            out = self._out[0, : 1 + len(trace.losses)]
+            taped = functools.partial(_call_each, [tape.bound(*call) for call in calls])
+            run = taped if self._on_network else self._one_by_one(calls)
+            self._single_steps[key] = run, first_rows, out, after
+        run, first_rows, out, after = self._single_steps[key]
+        for row in first_rows:
+            row.copy_(numbers)
+        out.zero_()
+        run()
+        return after, out
 
     def run(
-        self, problems: Sequence[Instance], numbers: np.ndarray
+        self, problems: Sequence[Problem], numbers: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the losses [run, evaluation] and the fault flags [run, trace] of `size` runs.
 
         `numbers` is [trace, column, run]. Losses after all runs have diverged are +inf.
         """
+        chunks = self._chunks
         self.pose(problems)
         placed = torch.from_numpy(numbers).to(self.device)
         out = self._out.new_full((len(self._traces), *self._out.shape[1:]), torch.inf)
-        for rows, chunk in self._chunks:
+        for rows, chunk in chunks:
             count = rows.stop - rows.start
             for buffer in self._tapes.values():
                 buffer[:count].copy_(placed[rows])
@@ -128,7 +136,8 @@ class Block:
         losses = result[:, 1:][np.arange(result.shape[1] - 1) < counts[:, None]]
         return losses.T, result[:, 0].T == 1
 
-    def _make_chunks(self) -> list[tuple[slice, Callable[[], None]]]:
+    @functools.cached_property
+    def _chunks(self) -> list[tuple[slice, Callable[[], None]]]:
         """Bind every call to its buffers. Chunks that make the same calls are one object."""
         known: dict[Hashable, tuple[Callable[[], None], Slots]] = {}
         slots: Slots = {}
@@ -136,7 +145,7 @@ class Block:
         cuts = [0, *range(_FIRST_CHUNK, len(self._traces), CHUNK), len(self._traces)]
         for rows in itertools.starmap(slice, itertools.pairwise(cuts)):
             traces = self._traces[rows]
-            key = tuple(traces), tuple((slot, id(buffer)) for slot, buffer in slots.items())
+            key = tuple(traces), _identity(slots)
             if key not in known:
                 calls: _Calls = []
                 for row, trace in enumerate(traces):
@@ -146,13 +155,14 @@ class Block:
             chunks.append((rows, chunk))
         return chunks
 
-    def _runner(self, calls: _Calls) -> Callable[[], None]:
-        if self.device == "cpu":
-            flat = [call for each in calls for call in self._stages.calls(*each)]
-            return functools.partial(_call_each, flat)
-        if any(isinstance(kernel, kernels.Interpreted) for kernel, _ in calls):
-            return functools.partial(_call_all, calls)
-        return _Replayed(calls, self.device)
+    def _runner(self, calls: _Calls) -> tape.Call:
+        if self.device == "cpu" or any(isinstance(k, kernels.Interpreted) for k, _ in calls):
+            return self._one_by_one(calls)
+        return _Replayed(self._one_by_one(calls), self.device)
+
+    def _one_by_one(self, calls: _Calls) -> tape.Call:
+        flat = [call for each in calls for call in self._stages.calls(*each)]
+        return functools.partial(_call_each, flat)
 
     def _bind(self, trace: Trace, row: int, slots: Slots, calls: _Calls) -> Any:
         """Append one step's calls, and return the buffer of each slot after it."""
@@ -169,7 +179,7 @@ class Block:
                 case ("new", slot):
                     return after[slot]
                 case ("given", name):
-                    return self._given[name]
+                    return self.given[name]
                 case ("host", name, dtype):
                     return self._tape(dtype)[row, trace.columns.index(name)]
                 case ("out", column):
@@ -208,9 +218,8 @@ class Block:
         return torch.zeros(self.size, *spec.shape, dtype=spec.dtype, device=self.device)
 
 
-def _call_all(calls: _Calls) -> None:
-    for kernel, args in calls:
-        kernel(args[:])
+def _identity(slots: Slots) -> Hashable:
+    return tuple((slot, id(buffer)) for slot, buffer in slots.items())
 
 
 def _call_each(calls: list[tape.Call]) -> None:
@@ -221,17 +230,17 @@ def _call_each(calls: list[tape.Call]) -> None:
 class _Replayed:
     """Launches a chunk's kernels one by one the first time, and as one CUDA graph afterwards."""
 
-    def __init__(self, calls: _Calls, device: str) -> None:
-        self._calls, self.device, self._warm = calls, device, False
+    def __init__(self, launch: tape.Call, device: str) -> None:
+        self._launch, self.device, self._warm = launch, device, False
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> None:
         with torch.cuda.device(self.device):
             if not self._warm:  # Triton loads and tunes a kernel on its first launch.
                 self._warm = True
-                return _call_all(self._calls)
+                return self._launch()
             if self._graph is None:
                 self._graph = torch.cuda.CUDAGraph()
                 with torch.cuda.graph(self._graph, stream=torch.cuda.Stream()):
-                    _call_all(self._calls)
+                    self._launch()
             return self._graph.replay()

@@ -15,6 +15,7 @@ from optimizerbench.engine.replay.stages import ancestors
 
 aten = torch.ops.aten
 _MAX_INLINED = 100
+_SMALL_PRODUCT = 2**21
 
 
 def _fit(function: Any, terms: int) -> list[float]:
@@ -119,6 +120,12 @@ def _root(x: Tensor, exponent: float) -> Any:
     return (x.log() * exponent).exp() if is_root else NotImplemented
 
 
+def _widened(product: Any, a: Tensor, b: Tensor) -> Any:
+    """A small product in 16 bits spends most of its time on setting up. It too adds in 32."""
+    small = a.is_cpu and a.dtype == torch.bfloat16 and a.numel() * b.shape[-1] <= _SMALL_PRODUCT
+    return product(a.float(), b.float()).to(a.dtype) if small else NotImplemented
+
+
 def _variance(
     x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
 ) -> Tensor:
@@ -130,9 +137,11 @@ def _variance(
 
 
 DECOMPOSITIONS: dict[Any, Any] = {
+    aten.bmm.default: functools.partial(_widened, torch.bmm),
     aten.expm1.default: _expm1,
     aten.isnan.default: lambda x: x != x,
     aten.log1p.default: _log1p,
+    aten.mm.default: functools.partial(_widened, torch.mm),
     aten.pow.Tensor_Scalar: _root,
     aten.var.correction: _variance,
 }

@@ -26,18 +26,22 @@ _BUFFERS = ("clear", "empty_strided_cpu", "reinterpret_tensor", "torch")
 
 
 def bound(kernel: Any, arguments: Sequence[Tensor]) -> Call:
-    """Run a kernel once, and return a function that runs it again on the same tensors."""
+    """Return a function that runs a kernel on these tensors. Its first call makes the tape."""
     if not (arguments[0].is_cpu and _loops(kernel)):
         return lambda: kernel(list(arguments))
-    with _Recorder() as recorder:
-        outputs = _with(kernel, {n: recorder.loop(f) for n, f in _loops(kernel).items()})(
-            list(arguments)
-        )
+    calls: list[Call] = []
+    outputs = None
 
     @np.errstate(all="ignore")
     def run() -> Any:
-        for call in recorder.calls:
+        nonlocal outputs
+        for call in calls:
             call()
+        if not calls:
+            with _Recorder() as recorder:
+                loops = {name: recorder.loop(loop) for name, loop in _loops(kernel).items()}
+                outputs = _with(kernel, loops)(list(arguments))
+            calls.extend(recorder.calls)
         return outputs
 
     return run
