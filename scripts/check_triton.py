@@ -172,6 +172,7 @@ def _quickly() -> Iterator[None]:
     with (
         mock.patch.multiple(compiled, audit=mock.DEFAULT, block_size=lambda *_: _RUNS),
         mock.patch.object(dispatch, "audit_gradient"),
+        mock.patch.object(dispatch.stepped, "train_recorded", return_value=None),
         mock.patch.object(CompiledNetwork, "validation_loss", Network.validation_loss),
         mock.patch.object(layers, "Faster", contextlib.nullcontext),
         sdpa_kernel(SDPBackend.MATH),  # No fused attention has both a CPU and a CUDA kernel.

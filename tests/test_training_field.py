@@ -10,7 +10,9 @@ from test_conformance import NAMES
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine import losses, methods
+from optimizerbench.engine import losses, methods, stepped
+from optimizerbench.engine.audit import verdicts
+from optimizerbench.engine.replay import Block
 from optimizerbench.records import Run, as_setting
 from optimizerbench.tools.check.subject import Subject
 
@@ -78,6 +80,39 @@ def test_its_run_on_packed_weights_is_its_eager_run(name, tiny, compiler, monkey
     assert name not in ("lamb", "adamp", "muon", "adafactor", "sam")
     [expected] = engine.compute([run], "eager", "cpu")
     np.testing.assert_allclose(found.validation, expected.validation, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["adamw", "prodigy", "adamp", "ranger", "torch.muon"])
+def test_its_recorded_step_makes_its_eager_run(name, tiny, compiler):
+    run = run_of(name, tiny, 0.003, dtype="float64", schedule="linear", warmup=0.1)
+    run = dataclasses.replace(run, setting=as_setting(dict(run.setting) | {"weight_decay": 0.5}))
+    found, [expected] = stepped.train_recorded(run), engine.compute([run], "eager", "cpu")
+    rtol = 1e-3 if name == "torch.muon" else 1e-6  # It multiplies in 16 bits.
+    np.testing.assert_allclose(found.history, expected.history, rtol=rtol)
+    np.testing.assert_allclose(found.validation, expected.validation, rtol=rtol)
+
+
+@pytest.mark.parametrize("name", ["schedulefreeadamw", "lookahead", "sam", "soap"])
+def test_an_average_a_closure_or_a_factorisation_keeps_its_own_step(name, tiny, compiler):
+    assert stepped.train_recorded(run_of(name, tiny)) is None
+
+
+def test_the_audit_refutes_a_recorded_step_that_is_off(tiny, compiler, monkeypatch):
+    real = Block.step
+
+    def step(block, trace, numbers, *rest):
+        return real(block, trace, numbers * 1.01, *rest)
+
+    monkeypatch.setattr(Block, "step", step)
+    monkeypatch.setattr(verdicts, "passed", lambda *_: False)
+    with pytest.raises(engine.Refuted, match="in update 1"):
+        stepped.train_recorded(run_of("sgd", tiny, 0.003))
+
+
+def test_auto_records_a_step_only_for_much_work(compiler):
+    run = Run(field.get_entry("adamw"), (), ob.get_task("autoencoder"), 0, 400)
+    assert engine.choose_engine("auto", run, 250, "cpu") == ("compiled", "")
+    assert engine.choose_engine("auto", run, 200, "cpu")[1].endswith("more than the gradient")
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,9 @@ _COMPILING, _COMPILING_A_NETWORK = 3.0, 60.0
 """Eager work of fewer seconds does not pay for compiling."""
 _ASKED = "the eager engine was asked for"
 _TOO_LITTLE = "the work is too little to pay for compiling"
+_RECORDED_FROM = 100_000
+"""Fewer steps on a network pay only for compiling the gradient, and not the optimizer's step."""
+_OWN_STEP = "the work is too little to pay for compiling more than the gradient"
 _STEP_SECONDS = {  # fixed, and per coordinate
     ("compiled", "cpu"): (1e-6, 0.4e-9),
     ("eager", "cpu"): (100e-6, 5e-9),
@@ -55,7 +58,7 @@ def estimated_seconds(run: Run, engine: EngineName, device: str = "cpu") -> floa
 
 def why_not_compiled(sample: Run, device: str = "cpu") -> str:
     """Return what keeps a run from the compiled engine, or an empty string. Compiles nothing."""
-    if sample.entry.convention.call == "ask-tell":
+    if sample.entry.convention.call == "ask-tell" and not sample.task.anatomy:
         return "ask-and-tell optimizers are not recorded"
     with gpu.computing(device):
         if sample.task.anatomy:
@@ -70,7 +73,10 @@ def check_engine(engine: str) -> None:
 
 
 def choose_engine(engine: str, sample: Run, planned: int, device: str) -> tuple[EngineName, str]:
-    """Settle `auto`, `compiled` or `eager` for a cell of `planned` runs; say why if it is eager."""
+    """Settle `auto`, `compiled` or `eager` for a cell of `planned` runs; say why if it is eager.
+
+    On a network, `compiled` may come with the reason why the optimizer's step is not.
+    """
     check_engine(engine)
     if engine == "eager":
         return "eager", _ASKED
@@ -83,6 +89,8 @@ def choose_engine(engine: str, sample: Run, planned: int, device: str) -> tuple[
         raise InputError(f"{sample.entry.name} cannot be compiled: {reason}")
     if missing:
         _say_once(f"{missing}, so everything runs eagerly, which is about ten times slower")
+    if sample.task.anatomy and not reason and engine == "auto":
+        return "compiled", "" if planned * sample.steps >= _RECORDED_FROM else _OWN_STEP
     return "eager" if reason else "compiled", reason
 
 
@@ -98,7 +106,7 @@ def compute(runs: Sequence[Run], engine: EngineName, device: str, why: str = "")
     gradient is still compiled.
     """
     if engine == "compiled":
-        return [result for piece in compiled_in_pieces(runs, device) for result in piece]
+        return [result for piece in compiled_in_pieces(runs, device, why) for result in piece]
     on_kernels = why not in ("", _ASKED, _TOO_LITTLE) and not runs[0].task.anatomy
     if on_kernels and device == "cpu" and not missing_compiler(device):
         with gpu.computing(device):
@@ -106,10 +114,13 @@ def compute(runs: Sequence[Run], engine: EngineName, device: str, why: str = "")
     return [_eagerly(run, device) for run in runs]
 
 
-def compiled_in_pieces(runs: Sequence[Run], device: str) -> Iterator[list[Result]]:
+def compiled_in_pieces(runs: Sequence[Run], device: str, why: str = "") -> Iterator[list[Result]]:
     """Yield the results in order. A run that has to be eager after all is a piece of its own."""
     with gpu.computing(device):
-        found = (_train_compiled if runs[0].task.anatomy else compiled.run_compiled)(runs, device)
+        if runs[0].task.anatomy:
+            found = _train_compiled(runs, device, recorded=device == "cpu" and not why)
+        else:
+            found = compiled.run_compiled(runs, device)
     piece: list[Result] = []
     for run, result in zip(runs, found, strict=True):
         if isinstance(result, str):
@@ -126,11 +137,13 @@ def _eagerly(run: Run, device: str, why: str = "") -> Result:
         return gpu.confirmed(run, run_eagerly(run, device, why))
 
 
-def _train_compiled(runs: Sequence[Run], device: str) -> list[Result | str]:
+def _train_compiled(runs: Sequence[Run], device: str, recorded: bool) -> list[Result | str]:
     if reason := losses.why_no_kernel(runs[0], device):
         return [reason] * len(runs)
     audit_gradient(runs, device)
-    return [
-        gpu.confirmed(run, stepped.train_recorded(run) or losses.train_compiled(run, device))
-        for run in runs
-    ]
+
+    def train(run: Run) -> Result:
+        result = stepped.train_recorded(run) if recorded else None
+        return gpu.confirmed(run, result or losses.train_compiled(run, device))
+
+    return [train(run) for run in runs]

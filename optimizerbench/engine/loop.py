@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from optimizerbench.engine import methods
-from optimizerbench.errors import HarnessError, SetupError, TaskError
+from optimizerbench.errors import HarnessError, SetupError, TaskError, raise_if_gpus_fault
 from optimizerbench.records import EngineName, Result, Run, Status
 from optimizerbench.task import Problem
 from optimizerbench.task.generators import seeded
@@ -117,5 +117,6 @@ def raise_if_machines_fault(error: Exception) -> None:
         raise MemoryError(str(error)) from error
     if isinstance(error, torch.AcceleratorError):
         raise HarnessError(f"the device failed: {error}") from error
+    raise_if_gpus_fault(str(error))
     if isinstance(error, ModuleNotFoundError) or (isinstance(error, OSError) and error.errno):
         raise SetupError(source.explain(error)) from error

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from optimizerbench.engine import compiled, methods, training
-from optimizerbench.engine.audit import Refuted, audit
+from optimizerbench.engine.audit import audit
 from optimizerbench.engine.losses import kernels
 from optimizerbench.engine.losses.network import CompiledNetwork
 from optimizerbench.engine.losses.slope import Slope
@@ -21,47 +21,47 @@ _PLAIN = ("params", "params-by-name", "two-lists", "optimizer")
 
 
 def train_recorded(run: Run) -> Result | None:
-    """Return an audited run on the CPU, or None if it has to take the optimizer's own step."""
+    """Return an audited run on the CPU, or None if it has to take the optimizer's own step.
+
+    A user's does: it would be audited at each setting, which costs more than compiling saves.
+    Raises `Refuted`.
+    """
     convention = run.entry.convention
-    if (convention.call, convention.gradient) != (
-        "step",
-        "first",
-    ) or convention.takes not in _PLAIN:
+    plain = (convention.call, convention.gradient) == ("step", "first")
+    plain &= convention.takes in _PLAIN and run.entry.code.shipped
+    if not (plain and (program := _program(run.cell))):
         return None
-    run, network = training.as_it_can_be_given(run, "cpu"), CompiledNetwork(run, "cpu")
-    if network.unused or not _only_steps(run, network):
+    if isinstance(plan := compiled.itinerary(run, program), str):
         return None
-    plan = compiled.itinerary(run, _program(run.cell))
-    if isinstance(plan, str) or not (block := _block(run.cell, plan.traces)):
-        return None
+    network = CompiledNetwork(run, "cpu")
     try:
+        block = _block(program, plan.traces)
         result = training.train(run, network, "compiled", "cpu", _Replayed(block, plan, network))
-        if not result.message:
-            audit(block, [(run, plan, result.history)], functools.partial(_Real, block))
-            return result
-    except (kernels.Unfit, Refuted):
-        pass
-    return None
-
-
-def _only_steps(run: Run, network: CompiledNetwork) -> bool:
-    """Tell whether an optimizer is used through `step()` alone, and delivers its parameters."""
-    trial = training.started(run, Slope(network))
-    return bool(trial and not trial.own_step and trial.delivered() is trial.params)
-
-
-@functools.lru_cache(maxsize=4)
-def _program(cell: Run) -> Program:
-    return Program(cell, Slope(CompiledNetwork(cell, "cpu")))
-
-
-@functools.lru_cache(maxsize=4)
-def _block(cell: Run, traces: tuple[Trace, ...]) -> Block | None:
-    try:
-        with torch.no_grad():
-            return Block(traces, _program(cell).problem, 1, "cpu")
-    except Uncompilable:
+    except (kernels.Unfit, Uncompilable):
         return None
+    if result.message:
+        return None
+    audit(block, [(run, plan, result.history)], functools.partial(_Real, block))
+    return result
+
+
+@functools.lru_cache(maxsize=4)
+def _program(cell: Run) -> Program | None:
+    """Its defaults show whether it can be recorded, is used through `step()` alone, and delivers
+    its parameters and not an average.
+    """
+    network = CompiledNetwork(cell, "cpu")
+    trial = training.started(cell, Slope(network))
+    if network.unused or not trial or trial.own_step or trial.delivered() is not trial.params:
+        return None
+    program = Program(cell, Slope(network))
+    return None if isinstance(compiled.itinerary(cell, program), str) else program
+
+
+@functools.lru_cache(maxsize=4)
+def _block(program: Program, traces: tuple[Trace, ...]) -> Block:
+    with torch.no_grad():
+        return Block(traces, program.problem, 1, "cpu")
 
 
 class _Replayed(methods.Method):

@@ -88,7 +88,7 @@ def compute(
         if overdue or name == "eager":
             yield from (engine.compute([run], name, device, why) for run in runs)
         else:
-            yield from engine.compiled_in_pieces(runs, device)
+            yield from engine.compiled_in_pieces(runs, device, why)
         yield _read(runs[0])
     except engine.Refuted as refuted:
         yield refuted

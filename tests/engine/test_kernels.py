@@ -161,3 +161,32 @@ def test_a_torch_with_another_inductor_runs_eagerly(monkeypatch):
     run = Run(field.get_entry("sgd"), (), ob.get_task("sphere-10k"), 0)
     name, reason = engine.choose_engine("auto", run, 100, "cpu")
     assert (name, "does not fit torch" in reason) == ("eager", True)
+
+
+PRODUCTS = """import math, torch
+def loss(z):
+    r = z - z.detach().round()
+    wave = torch.sin(math.pi * r) * 3 * torch.cos(math.pi * r) * torch.cos(math.pi * r)
+    shared = -(2 * z) / 8
+    scale = (z * z).mean().sqrt()
+    terms = wave * -scale + shared * shared * z**1 + torch.ones_like(z) * 0.5 * torch.log1p(z * z)
+    return (terms * 1).sum() + (shared / scale).sum() + (z[1:] * 4 * z[:-1]).mean()
+"""
+
+
+def test_a_task_whose_factors_are_gathered_keeps_its_loss_and_gradient(tmp_path, compiler):
+    (tmp_path / "products.py").write_text(PRODUCTS)
+    task = ob.get_task(f"{tmp_path}/products.py-37")
+    found, expected = (
+        ob.run_optimizer("sgd", task, 3, 12, {"lr": 1e-3}, engine=on)
+        for on in ("compiled", "eager")
+    )
+    np.testing.assert_allclose(found, expected, rtol=2e-5)
+
+
+def test_the_faster_log1p_is_torchs():
+    edges = torch.tensor([-2, -1, 0, torch.inf, torch.nan])
+    x = torch.cat([edges, torch.logspace(-40, 38, 999), -torch.logspace(-40, -1e-6, 999)])
+    torch.testing.assert_close(
+        rewrites._log1p(x).double(), x.double().log1p(), rtol=3e-7, atol=0, equal_nan=True
+    )

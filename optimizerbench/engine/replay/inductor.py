@@ -180,13 +180,23 @@ def _generate(
     fake = FakeTensorMode(shape_env=ShapeEnv())
     with fake:
         args = [torch.empty(spec.shape, dtype=spec.dtype, device=device) for spec in specs]
-        module = make_fx(function, {**select_decomp_table(), **decompositions})(*args)
+        module = make_fx(function, _over(select_decomp_table(), decompositions))(*args)
     module.graph.eliminate_dead_code()
     rewrite(module.graph)
     module.recompile()
     with V.set_fake_mode(fake):
         result: Any = compile_fx_inner(module, args, is_inference=True)
     return result.source_code
+
+
+def _over(usual: dict[Any, Any], own: dict[Any, Any]) -> dict[Any, Any]:
+    """Join two tables of decompositions. Where one of ours declines, Inductor's is asked."""
+
+    def either(op: Any, *args: Any, **kwargs: Any) -> Any:
+        found = own[op](*args, **kwargs)
+        return usual[op](*args, **kwargs) if found is NotImplemented and op in usual else found
+
+    return usual | {op: functools.partial(either, op) for op in own}
 
 
 @functools.cache

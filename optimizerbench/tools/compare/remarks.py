@@ -43,7 +43,8 @@ def _remarks(placings: Placings, name: str, task: str) -> Iterator[str]:
         yield "its rule for matrices never runs on one vector, so this place says nothing of it"
     if fixed := results.manifest.optimizers[name].details["fixed"]:
         yield f"fixed: {captions.setting(as_setting(fixed))}"
-    yield f"{cell.engine} engine" + (f", since {cell.why_eager}" if cell.why_eager else "")
+    link = "since" if cell.engine == "eager" else "though"
+    yield f"{cell.engine} engine" + (f", {link} {cell.why_eager}" if cell.why_eager else "")
     yield from (t for kind, t in results.flags(task).get(name, {}).items() if kind != "twin")
     others = [other for other in placings.standings(task).names if other != name]
     if ties := [o for o in others if not placings.beats(task, [name, o]).any()]:
