@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -35,16 +36,20 @@ def computing(device: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _full_precision() -> Iterator[None]:
     """cuDNN convolves in TF32 by default, and some containers have cuBLAS multiply in it."""
-    cublas, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
+    cublas = torch.backends.cuda.matmul
+    kinds = cublas, cudnn.conv, cudnn.rnn
 
-    def set_to(products: bool, convolutions: bool, timed: bool, repeatable: bool) -> None:
-        # These setters serve torch's old and new flags alike. The old getters raise on a mixture.
-        cublas.allow_tf32, cudnn.allow_tf32 = products, convolutions
+    def set_to(precisions: Sequence[str], timed: bool, repeatable: bool) -> None:
+        # torch raises if its old flags and its new ones disagree. The old ones alone would leave
+        # cuDNN to follow `torch.backends.fp32_precision`.
+        cublas.allow_tf32, cudnn.allow_tf32 = (each == "tf32" for each in precisions[:2])
+        for kind, precision in zip(kinds, precisions, strict=True):
+            kind.fp32_precision = precision
         cudnn.benchmark, cudnn.deterministic = timed, repeatable
 
-    in_tf32 = cublas.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-    before = *in_tf32, cudnn.benchmark, cudnn.deterministic
-    set_to(products=False, convolutions=False, timed=False, repeatable=True)
+    before = [kind.fp32_precision for kind in kinds], cudnn.benchmark, cudnn.deterministic
+    set_to(["ieee"] * len(kinds), timed=False, repeatable=True)
     try:
         yield
     finally:
