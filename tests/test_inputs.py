@@ -18,6 +18,7 @@ from optimizerbench.cli import main
 from optimizerbench.experiment import calls, contestants, pools, repeating
 from optimizerbench.experiment.execute import Experiment
 from optimizerbench.experiment.plan import plan
+from optimizerbench.experiment.workers import process
 from optimizerbench.records import Run
 from optimizerbench.suite import read_suite
 from optimizerbench.task import Instance
@@ -203,6 +204,16 @@ def test_a_log_a_login_and_a_move_change_nothing(tmp_path, monkeypatch, computed
     monkeypatch.chdir(Path(tmp_path, "here").rename(tmp_path / "there"))
     monkeypatch.setenv("GAIN", "another")
     assert (everything(run()), len(computed)) == (before, 2)
+
+
+def test_variables_that_differ_for_workers_are_no_inputs(monkeypatch):
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    differing = {name for name, _ in os.environ.items() ^ process._environment("cpu").items()}
+    assert {"CUDA_VISIBLE_DEVICES", "MALLOC_TRIM_THRESHOLD_"} < differing
+    reading = f"list(os.environ.get(name) for name in {sorted(differing)})"
+    optimizer(2, top=reading, step=reading)
+    assert gain_of(run(jobs=1).histories("sphere-4", "Mine")) == 2
 
 
 def test_a_file_that_is_edited_during_a_sweep_adds_no_runs(monkeypatch):

@@ -181,6 +181,16 @@ def test_a_process_sees_no_gpu_but_its_own(visible, seen, monkeypatch):
     assert answers == list(zip(["cpu", "cuda:0", "cuda"], seen, strict=True))
 
 
+def test_a_process_does_not_inherit_dasks_trimming_of_memory(monkeypatch):
+    def looks(device, overdue):
+        yield from map(os.environ.get, ("MALLOC_TRIM_THRESHOLD_", "GAIN"))
+
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    monkeypatch.setenv("GAIN", "2")
+    with contextlib.closing(Worker(MEMORY)) as worker:
+        assert worker.answer(Call(looks, CAP_SECONDS).packed(), "cpu") == [None, "2"]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="there the other tests meet the real thing")
 @pytest.mark.parametrize(
     ("action", "seconds", "cause"),

@@ -22,7 +22,11 @@ _SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/")
 _OWN_AFFAIRS = (f"{PACKAGE}.", "linecache", "torch._dynamo.", "torch._inductor.", "triton.")
 """Modules whose files are no input, even when a user's code has called them."""
 _ENVIRON_HELPERS = ("os", "collections.abc", "posixpath", "ntpath", "pathlib", "pathlib._local")
-_SET_FOR_WORKERS = ("MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONPATH")
+_SET_FOR_WORKERS = (
+    *("MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("CUDA_VISIBLE_DEVICES", "MALLOC_TRIM_THRESHOLD_", "PYTHONPATH"),
+)
+"""These differ between a command and its workers, so they cannot be inputs."""
 _WRITING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 _EVENTS = {"open", "os.rename", "os.putenv", "os.unsetenv", "sqlite3.connect"}
 _Environ = type(os.environ)

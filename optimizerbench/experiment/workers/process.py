@@ -20,6 +20,8 @@ from optimizerbench.experiment.workers.serve import kill_tree
 _SERVE = f"from {__package__}.serve import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_TRIMMING = "MALLOC_TRIM_THRESHOLD_"
+"""Dask sets it. glibc then returns every large tensor's pages, and an eager run is far slower."""
 _SHOWS_SLEEP = psutil.LINUX  # On Windows and macOS a process that waits is "running".
 _TICK = 0.1
 _START_SECONDS = 600.0
@@ -92,12 +94,11 @@ class Worker:
 class _Process:
     def __init__(self, preload: Sequence[str], device: str) -> None:
         self.device = device
-        path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         self._popen = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _SERVE, *preload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD | path | _showing_only(device),
+            env=_environment(device),
             start_new_session=True,  # Ctrl-C is for the command, which then ends its workers.
         )
         self._requests = cast(IO[bytes], self._popen.stdin)
@@ -172,6 +173,12 @@ class _Process:
             )
             return _TICK if waiting else min(_TICK, self._cpu - before)
         return 0.0
+
+
+def _environment(device: str) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name != _TRIMMING}
+    path = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    return inherited | _ONE_THREAD | path | _showing_only(device)
 
 
 def _showing_only(device: str) -> dict[str, str]:
