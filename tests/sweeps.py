@@ -1,11 +1,13 @@
 """What the tests of whole sweeps share."""
 
 import contextlib
+import importlib.metadata
 import os
 import subprocess
 import sys
 import time
 import traceback
+from unittest import mock
 
 import psutil
 
@@ -86,3 +88,22 @@ def note_runs(monkeypatch, steps):
 
     monkeypatch.setattr(engine, "compute", noting)
     return runs
+
+
+@contextlib.contextmanager
+def installed(library, release):
+    """Have another release of a library seem to be installed."""
+    from optimizerbench.usercode import libraries, source
+
+    def version(name, usual=importlib.metadata.version):
+        return release if name == library else usual(name)
+
+    def named(top, usual=libraries.release):
+        return f"{top} {release}" if top == library.replace("-", "_") else usual(top)
+
+    with (
+        mock.patch.object(importlib.metadata, "version", version),
+        mock.patch.object(libraries, "release", named),
+        mock.patch.object(source, "release", named),
+    ):
+        yield

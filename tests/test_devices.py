@@ -12,7 +12,7 @@ import optimizerbench as ob
 from optimizerbench import engine, field
 from optimizerbench.engine import compiled, dispatch, eager, gpu, proof
 from optimizerbench.engine.replay import inductor
-from optimizerbench.experiment import calls, costs, placing
+from optimizerbench.experiment import calls, costs, placing, pools
 from optimizerbench.records import Run
 from optimizerbench.results.store import Store
 from optimizerbench.results.store.repair import device_of_runs
@@ -158,6 +158,32 @@ def test_a_gpus_folder_stays_on_the_gpu_or_is_refused(monkeypatch):
         run(seeds=3)
 
 
+def test_compiled_runs_are_not_added_to_by_a_gpu_whose_compiled_trial_fails(monkeypatch):
+    monkeypatch.setattr(engine, "choose_engine", lambda *_: ("compiled", ""))
+    monkeypatch.setattr(engine, "block_size", lambda *_: 4)
+    before = everything(run())
+    forget()
+    inexact(monkeypatch)
+    with pytest.raises(ob.InputError, match=r"holds compiled runs of sgd on sphere-6.*1\.00% off"):
+        run(seeds=3)
+    assert everything(run()) == before
+
+
+def test_nothing_compiles_ahead_for_a_gpu_that_runs_eagerly(monkeypatch):
+    asked = []
+
+    def compiling_ahead(cells, engine, *rest, usual=pools.compiling_ahead):
+        asked.append(engine)
+        return usual(cells, engine, *rest)
+
+    monkeypatch.setattr(pools, "compiling_ahead", compiling_ahead)
+    run()
+    forget()
+    without_triton(monkeypatch)
+    run(seeds=3)
+    assert asked == ["auto", "eager"]
+
+
 def test_of_several_gpus_a_sound_one_is_taken():
     broken, sound = proof.Proof("it is old", runs_eagerly=False), proof.Proof()
     assert proof.place({"cuda:0": broken, "cuda:1": sound}).device == "cuda:1"
@@ -232,6 +258,26 @@ def test_no_product_on_a_gpu_is_in_tf32_and_the_callers_flags_come_back(monkeypa
         )
     assert seen == {(False, False)}
     assert cublas.allow_tf32 and cudnn.allow_tf32
+
+
+@pytest.mark.parametrize("everywhere", ["none", "tf32"])
+def test_torchs_flag_for_all_backends_brings_no_tf32_either(everywhere):
+    cublas, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+
+    def precisions():
+        return [kind.fp32_precision for kind in (cublas, cudnn.conv, cudnn.rnn)]
+
+    cublas.fp32_precision = "none"
+    torch.backends.fp32_precision = everywhere
+    try:
+        before = precisions()
+        with gpu.computing("cuda"):
+            assert precisions() == ["ieee"] * 3
+            assert not cublas.allow_tf32 and not cudnn.allow_tf32
+        assert precisions() == before
+    finally:
+        torch.backends.fp32_precision = "none"
+        cublas.allow_tf32 = False
 
 
 def test_an_uncompilable_step_is_tried_once_and_its_runs_report_one_by_one(monkeypatch, tmp_path):

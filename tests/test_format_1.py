@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sweeps import contents, everything, note_runs
+from sweeps import contents, everything, installed, note_runs
 
 import optimizerbench as ob
 from optimizerbench.cli import main
@@ -47,6 +47,19 @@ def test_it_resumes_with_nothing_computed_also_after_a_comment(old, computed, ca
     assert (computed, caplog.text) == ([], "")
     ob.run("suite.toml", "results", seeds=3, **HERE)
     assert [run.seed for run in computed] == [2] * 6
+
+
+def test_another_torch_loses_none_of_its_runs_and_adds_to_none(old, computed, caplog):
+    before = contents(Path("results/runs"))
+    with installed("torch", "99.0"):
+        results = ob.run("suite.toml", "results", seeds=3, **HERE)
+    assert {results.manifest.torch_of(results.cell(*cell).runs) for cell in old} == {"99.0"}
+    assert cells(run for run in computed if run.seed == 0) == set(old)
+    assert before.items() < contents(Path("results/runs")).items()
+    assert "stay on disk" in caplog.text
+    computed.clear()
+    assert everything(ob.run("suite.toml", "results", **HERE)).keys() == old.keys()
+    assert computed == []
 
 
 def test_noise_and_searches_are_drawn_as_they_were(old):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from optimizerbench.experiment.sweep import sweep
 from optimizerbench.experiment.workers import Pool
 from optimizerbench.field.probing import why_unscheduled
 from optimizerbench.results import Results
-from optimizerbench.results.store import Damaged, Manifest, Store
+from optimizerbench.results.store import CellRecord, Damaged, Manifest, Store
 from optimizerbench.results.store.repair import device_of_runs, repair
 from optimizerbench.suite import Suite, read_suite
 
@@ -100,7 +101,7 @@ class Experiment:
             self._look()  # Another command may have run since the first look.
             needs.check_disk(self.cells, self._store.folder, self.outstanding)
             why_eager = self._prove_the_gpus(here=jobs == 0)
-            with self._pool(jobs, memory) as pool:
+            with self._pool(jobs, memory, "eager" if why_eager else self._engine) as pool:
                 pools.check_tasks(self.cells, None if self._cluster else pool)
                 self._sweep(pool, Terms(self._engine, self.device, timeout, why_eager))
                 results = Results(self._store.folder)
@@ -144,6 +145,13 @@ class Experiment:
         if bound and not any(count for _, count in work):
             return ""
         self.device, why_eager, _ = placing.place(work, self._engine, here, bound)
+        for cell in filter(self.outstanding, self.cells) if why_eager else ():
+            if (stored := self._store.runs(cell.key).choice()) and stored.engine == "compiled":
+                raise InputError(
+                    f"{self._store.folder} holds compiled runs of {cell.entry.name} on "
+                    f"{cell.task.name}, and the GPU cannot add to them, as {why_eager}; "
+                    "use another folder"
+                )
         return why_eager
 
     def _released_keys(self) -> set[str]:
@@ -156,13 +164,39 @@ class Experiment:
         self._keyed = [self._editions.keyed_cell(cell) for cell in self._planned]
         self.skipped = [cell for cell in self._keyed if cell.skipped]
         manifest = self._manifest()
-        self.cells, self._anew = [], set[str]()
-        for cell in (cell for cell in self._keyed if not cell.skipped):
-            resumed = self._resumed(cell, manifest)
-            if resumed.key in self._other_torch and self._needs_more(resumed):
-                self._anew.add(cell.entry.name)
-                resumed = releases.begun_anew(cell, self._other_torch)
-            self.cells.append(resumed)
+        going = [cell for cell in self._keyed if not cell.skipped]
+        self.cells = [self._resumed(cell, manifest) for cell in going]
+        self._anew, self._left_behind = set[str](), list[CellRecord]()
+        if self._other_torch:
+            self._keep_to_one_torch(going, manifest)
+
+    def _keep_to_one_torch(self, going: Sequence[Cell], manifest: Manifest) -> None:
+        """Begin an optimizer's cells anew where its runs would come from two releases of torch."""
+        others, now = self._other_torch, releases.installed()
+        older = [cell for cell in self.cells if cell.key in others]
+        unnamed = list(self._ranked_but_unnamed(manifest))
+        mixed = releases.mixed(
+            [(cell.entry.name, others.get(cell.key, now)) for cell in self.cells]
+            + [(cell.entry.name, now) for cell in older if self._needs_more(cell)]
+            + [(record.optimizer, others.get(record.runs, now)) for record in unnamed]
+        )
+        self._anew = mixed & {cell.entry.name for cell in older}
+        self._left_behind = [r for r in unnamed if r.optimizer in mixed and r.runs in others]
+        self.cells = [
+            releases.begun_anew(cell, others)
+            if held.key in others and cell.entry.name in mixed
+            else held
+            for cell, held in zip(going, self.cells, strict=True)
+        ]
+
+    def _ranked_but_unnamed(self, manifest: Manifest) -> Iterator[CellRecord]:
+        """Yield the cells of this command's optimizers on the tasks of earlier commands."""
+        tasks = sorted(manifest.tasks.keys() - {cell.task.name for cell in self._keyed})
+        for task, name in itertools.product(tasks, {cell.entry.name for cell in self.cells}):
+            with contextlib.suppress(Damaged):
+                record = self._store.cell(manifest, task, name)
+                if record and record.seeds >= manifest.suite["seeds"]:
+                    yield record
 
     def _needs_more(self, cell: Cell) -> bool:
         with contextlib.suppress(Damaged):
@@ -202,9 +236,9 @@ class Experiment:
             raise
 
     @contextlib.contextmanager
-    def _pool(self, jobs: int | None, memory: float | None) -> Iterator[Pool]:
+    def _pool(self, jobs: int | None, memory: float | None, engine: str) -> Iterator[Pool]:
         if self._cluster:
-            terms = self.device, self._engine, memory
+            terms = self.device, engine, memory
             with pools.cluster(self.cells, self._cluster, *terms) as opened:
                 pool, self.device = opened
                 yield pool
@@ -212,7 +246,7 @@ class Experiment:
             unfinished = filter(self.outstanding, self.cells)
             with (
                 pools.local(self.cells, self.device, jobs, memory, self._is_tiny()) as pool,
-                pools.compiling_ahead(unfinished, self._engine, self.device, pool),
+                pools.compiling_ahead(unfinished, engine, self.device, pool),
             ):
                 yield pool
 
@@ -234,11 +268,8 @@ class Experiment:
         manifest = self._manifest()
         for change in changes(self._earlier, manifest, but=renewed) if self._earlier else ():
             _log.warning(change)
-        if self._anew:
-            _log.warning(
-                f"the stored runs of {', '.join(sorted(self._anew))} come from another release of "
-                "torch, so where more are needed, all are computed anew; they stay on disk"
-            )
+        for notice in releases.notices(self._anew, self._left_behind):
+            _log.warning(notice)
         ledger = Ledger(self._store, manifest, self.cells, self._editions)
         with contextlib.closing(ledger):
             self.stopped = ledger.stopped

@@ -12,8 +12,13 @@ _ADDITIVE = ("description", "tasks", "optimizers", "seeds", "max_dim")
 _ANY_RELEASE = ("python", "optimizerbench")  # The protocol says what the harness computes.
 
 
-def facts(one: Manifest, other: Manifest, run_keys: Iterable[str]) -> Iterator[Fact]:
-    """Yield the most telling first. Both folders hold runs under `run_keys`."""
+def facts(
+    one: Manifest, other: Manifest, run_keys: Iterable[str], torches: Iterable[Mapping[str, str]]
+) -> Iterator[Fact]:
+    """Yield the most telling first.
+
+    Both folders hold runs under `run_keys`. `torches` has each folder's releases by optimizer.
+    """
     yield from (fact for fact in _shared(one.suite, other.suite) if fact[0] not in _ADDITIVE)
     yield "the protocol", one.protocol, other.protocol
     yield "the device", one.device, other.device
@@ -22,6 +27,7 @@ def facts(one: Manifest, other: Manifest, run_keys: Iterable[str]) -> Iterator[F
             yield library, one.release(library), other.release(library)
     for key in run_keys:
         yield f"the torch of runs/{key}", one.torch_of(key), other.torch_of(key)
+    yield from ((f"the torch of {name}'s runs", a, b) for name, a, b in _shared(*torches))
     for key, *editions in _shared(one.editions, other.editions):
         yield f"the code with the key {key}", editions[0].fingerprint, editions[1].fingerprint
         yield from _inputs(*editions)

@@ -1,5 +1,6 @@
 """Join results folders that agree. Everything is compared before anything is written."""
 
+import collections
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +38,8 @@ def _manifest(manifests: Mapping[Store, Manifest]) -> Manifest:
     """Join the manifests. A name keeps the key that it has in the first folder that holds it."""
     for (first, one), (second, other) in itertools.combinations(manifests.items(), 2):
         shared = sorted(set(first.run_keys()).intersection(second.run_keys()))
-        for what, held, value in facts(one, other, shared):
+        torches = _torches(first, one), _torches(second, other)
+        for what, held, value in facts(one, other, shared, torches):
             if held != value:
                 raise _conflict(
                     first, second, f"{what} is {held!r} in one and {value!r} in the other"
@@ -59,6 +61,15 @@ def _manifest(manifests: Mapping[Store, Manifest]) -> Manifest:
     joined = {"suite": suite, "tasks": tasks, "optimizers": optimizers, "editions": editions}
     other_torch = {key: then for m in every for key, then in m.other_torch.items()}
     return every[0].model_copy(update=joined | {"other_torch": other_torch})
+
+
+def _torches(store: Store, manifest: Manifest) -> dict[str, str]:
+    """Return the releases of torch that each optimizer's finished runs come from."""
+    found = collections.defaultdict(set)
+    for task, name in itertools.product(manifest.tasks, manifest.optimizers):
+        if (record := store.cell(manifest, task, name)) and record.seeds:
+            found[name].add(manifest.torch_of(record.runs))
+    return {name: " and ".join(sorted(releases)) for name, releases in found.items()}
 
 
 def _joined(one: Edition, other: Edition) -> Edition:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from optimizerbench import resources
 from optimizerbench.errors import InputError
+from optimizerbench.experiment import releases
 from optimizerbench.experiment.broken import why_broken
 from optimizerbench.experiment.contestants import Contestant
 from optimizerbench.experiment.execute import Experiment
@@ -94,7 +95,7 @@ class Contest:
             for task in self._tasks
         }
         if self._cells:
-            say_other_releases(stored)
+            say_other_releases(stored, self.rivals)
             computed = self._compute(out, device, engine)
             for cell in self._cells:
                 sources[cell.task.name][cell.entry.name] = computed
@@ -148,9 +149,12 @@ def _field_cells(
     """Yield the field's cells on a new task, and with more seeds those on every task.
 
     Then all their seeds run again, so that no optimizer's runs come from two machines. The
-    `renewed` members are tuned again on every task.
+    `renewed` members are tuned again on every task. A member that was run with other releases
+    runs on all the tasks or on none.
     """
     member = functools.cache(functools.partial(contestant_of, stored))
+    has_new_task = any(task.name not in stored.tasks for task in tasks)
+    moved = releases.moved(stored, names) if has_new_task else set()
     for task in tasks:
         if task.name not in stored.tasks:
             _log.warning(
@@ -161,7 +165,7 @@ def _field_cells(
         if more := suite.seeds > stored.history_seeds:
             _log.warning(f"{task.name}: the field runs {suite.seeds} seeds at its stored settings")
         for name in filter(names.__contains__, stored.ranked(task.name)):
-            if more or name in renewed:
+            if more or name in renewed | moved:
                 searches = () if name in renewed else stored.cell(task.name, name).searches
                 yield Cell(suite, task, member(name).entry, member(name).space, searches)
 

@@ -64,9 +64,9 @@ def contestant_of(stored: Results, name: str) -> Contestant:
     )
 
 
-def say_other_releases(stored: Results) -> None:
-    if differences := list(releases.differences(stored.manifest)):
-        then, now = (" and ".join(side) for side in zip(*differences, strict=True))
+def say_other_releases(stored: Results, names: Sequence[str]) -> None:
+    if found := releases.differences(stored, names):
+        then, now = (" and ".join(dict.fromkeys(side)) for side in (found, found.values()))
         _log.warning(
             f"the field {stored.folder.name} was run with {then}; whatever runs here uses {now}"
         )
@@ -123,6 +123,6 @@ def outdated(
 
 def _other_task(name: str, stored: Results) -> InputError:
     return InputError(
-        f"{name} is not the task that {stored.folder} was run on: its file, data, box or start "
-        "points differ; run the field again"
+        f"{name} is not the task that {stored.folder} was run on: its file, data, libraries, "
+        "box or start points differ; run the field again"
     )
