@@ -76,7 +76,9 @@ def other_losses(folder, monkeypatch):
 def other_engine(folder, monkeypatch):
     choice = job.Choice
     monkeypatch.setattr(job, "Choice", lambda *_: choice("compiled", ""))
-    monkeypatch.setattr(engine, "compiled_in_pieces", lambda u, d: [engine.compute(u, "eager", d)])
+    monkeypatch.setattr(
+        engine, "compiled_in_pieces", lambda u, d, *_: [engine.compute(u, "eager", d)]
+    )
     run(folder)
 
 
