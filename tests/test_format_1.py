@@ -62,6 +62,16 @@ def test_another_torch_loses_none_of_its_runs_and_adds_to_none(old, computed, ca
     assert computed == []
 
 
+def test_a_task_that_no_run_can_vouch_for_is_said_to_start_anew(caplog):
+    for file in Path("results/cells").glob("*.json"):
+        if '"optimizer":"esgd"' in file.read_text():
+            file.unlink()
+    with installed("torch", "99.0"):
+        ob.run("suite.toml", "results", optimizers=["adam"], **HERE)
+    (line,) = [line for line in caplog.messages if "bowl-4" in line]
+    assert line.startswith("no stored run of bowl-4 can be repeated here")
+
+
 def test_noise_and_searches_are_drawn_as_they_were(old):
     for cell, (winners, histories) in everything(ob.run("suite.toml", "new", **HERE)).items():
         assert winners == old[cell][0]

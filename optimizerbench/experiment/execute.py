@@ -166,7 +166,7 @@ class Experiment:
         manifest = self._manifest()
         going = [cell for cell in self._keyed if not cell.skipped]
         self.cells = [self._resumed(cell, manifest) for cell in going]
-        self._anew, self._left_behind = set[str](), list[CellRecord]()
+        self._replaced, self._left_behind = list[Cell](), list[CellRecord]()
         if self._other_torch:
             self._keep_to_one_torch(going, manifest)
 
@@ -180,7 +180,7 @@ class Experiment:
             + [(cell.entry.name, now) for cell in older if self._needs_more(cell)]
             + [(record.optimizer, others.get(record.runs, now)) for record in unnamed]
         )
-        self._anew = mixed & {cell.entry.name for cell in older}
+        self._replaced = [cell for cell in older if cell.entry.name in mixed]
         self._left_behind = [r for r in unnamed if r.optimizer in mixed and r.runs in others]
         self.cells = [
             releases.begun_anew(cell, others)
@@ -268,7 +268,7 @@ class Experiment:
         manifest = self._manifest()
         for change in changes(self._earlier, manifest, but=renewed) if self._earlier else ():
             _log.warning(change)
-        for notice in releases.notices(self._anew, self._left_behind):
+        for notice in releases.notices(self._replaced, self._left_behind):
             _log.warning(notice)
         ledger = Ledger(self._store, manifest, self.cells, self._editions)
         with contextlib.closing(ledger):
@@ -315,4 +315,7 @@ class Experiment:
         )
         keyed = map(self._editions.keyed_cell, earlier)
         spare = (cell for cell in keyed if not members.is_outdated(cell, manifest))
-        return samples.worth_sampling(self._store, self.cells, tasks, spare)
+        replaced = (cell for cell in self._replaced if cell.entry.code.shipped)
+        return samples.worth_sampling(
+            self._store, self.cells, tasks, itertools.chain(replaced, spare)
+        )

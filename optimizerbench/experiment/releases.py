@@ -38,8 +38,8 @@ def mixed(releases: Iterable[tuple[str, str]]) -> set[str]:
     return {name for name, count in counts.items() if count > 1}
 
 
-def notices(anew: Collection[str], left_behind: Collection[CellRecord]) -> Iterator[str]:
-    if anew:
+def notices(replaced: Collection[Cell], left_behind: Collection[CellRecord]) -> Iterator[str]:
+    if anew := {cell.entry.name for cell in replaced}:
         yield (
             f"the stored runs of {', '.join(sorted(anew))} come from another release of torch, "
             "and are computed anew so that none are mixed; they stay on disk"

@@ -112,10 +112,15 @@ def refute(samples: Sequence[Sample], cells: Sequence[Cell], editions: Editions)
         )
     # Format 1 did not note a task's data, so only a sample can vouch for it.
     vouched = {sample.cell.task.code.digest for sample in samples if sample.agrees}
-    for cell in cells:
-        if cell.task.code.digest in editions.adopted - vouched:
-            editions.refute(cell.task.code)
-    return names
+    doubted = {cell.task for cell in cells if cell.task.code.digest in editions.adopted - vouched}
+    for task in doubted:
+        editions.refute(task.code)
+    if untried := {task.name for task in doubted} - names:
+        _log.warning(
+            f"no stored run of {', '.join(sorted(untried))} can be repeated here to show that its "
+            "data is unchanged, so all are computed anew; the earlier ones stay on disk"
+        )
+    return names | untried
 
 
 def _under_way(histories: np.ndarray) -> int:
