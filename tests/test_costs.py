@@ -19,6 +19,7 @@ from optimizerbench.experiment import calls, costs
 from optimizerbench.records import Run, as_setting
 from optimizerbench.results import publish
 from optimizerbench.results.published.archive import shipped_suites
+from optimizerbench.results.store import Store
 
 HERE = {"jobs": 0, "device": "cpu", "engine": "eager"}
 SUITE = {
@@ -201,3 +202,49 @@ def test_every_published_cell_has_a_cost(suite):
     assert [
         (t, n) for t in results.tasks for n in results.ranked(t) if not results.cost(t, n)
     ] == []
+
+
+TRAP = "from pathlib import Path\nPath('ran').touch()\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "details"),
+    [
+        ("optimizers", {"origin": "_user_0:Mine", "version": ""}, {"file": "trap.py"}),
+        ("optimizers", {"origin": "trap:Mine", "version": "trap 1.0"}, {}),
+        ("optimizers", {"code": "0"}, {"file": "trap.py"}),
+        ("tasks", {}, {"file": "trap.py"}),
+        ("task's name", {}, {}),
+    ],
+)
+def test_reading_a_folder_runs_no_code_that_it_names(kind, change, details, monkeypatch, caplog):
+    results = ob.run(SUITE, "out", **HERE)
+    shutil.rmtree("out/costs")
+    Path("trap.py").write_text(TRAP)
+    monkeypatch.syspath_prepend(".")
+    store, manifest = Store("out"), results.manifest.model_copy(deep=True)
+    if kind == "task's name":
+        manifest.tasks["trap.py-6"] = manifest.tasks.pop("sphere-6")
+    else:
+        ((name, one),) = (named := getattr(manifest, kind)).items()
+        named[name] = one.model_copy(update=change | {"details": one.details | details})
+    store.write_manifest(manifest)
+    assert main(["rank", "out", "--table=cost"]) == 0
+    assert main(["report", "out"]) == 0
+    assert not Path("ran").exists()
+    assert "1 of its cells whose code is not shipped" in caplog.text
+
+
+def test_a_module_in_the_folder_does_not_stand_for_a_library(monkeypatch):
+    ob.run(SUITE, "out", optimizers=["lion"], **HERE)
+    monkeypatch.chdir("out")
+    shutil.rmtree("costs")
+    Path("pytorch_optimizer.py").write_text(TRAP)
+    assert ob.table_of(ob.load("."), "cost").rows[0][-1] == 1
+    assert not Path("ran").exists()
+
+
+def test_a_cost_with_no_unit_is_measured_again():
+    ob.run(SUITE, "out", **HERE)
+    next(Path("out/costs").iterdir()).write_text("{}")
+    assert ob.table_of(ob.load("out"), "cost").rows[0][-1] == 1

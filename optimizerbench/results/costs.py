@@ -2,8 +2,9 @@
 
 import contextlib
 from pathlib import Path
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from optimizerbench import resources
 from optimizerbench.records import as_setting, digest
@@ -26,6 +27,12 @@ class Cost(BaseModel):
     device: str = ""
     why: str = ""
     """Why there are no figures."""
+
+    @model_validator(mode="after")
+    def _has_units(self) -> Self:
+        if not (self.why or (self.adamw_seconds > 0 and self.adamw_state_bytes > 0)):
+            raise ValueError("AdamW's time and bytes must be positive")
+        return self
 
 
 def read_cost(folder: Path, cell: CellRecord) -> Cost | None:

@@ -1,6 +1,5 @@
 """Tables of stored results. Only a cost that was never stored needs torch."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,9 +31,6 @@ def _complete_costs(results: Results, names: Sequence[str]) -> None:
         if (not names or name in names) and not results.cost(task, name)
     ]
     if lacking:
-        logging.getLogger("optimizerbench").warning(
-            f"{results.folder} lacks the cost of {len(lacking)} of its cells; measuring them here"
-        )
         from optimizerbench.tools.costs import measure_costs
 
         measure_costs(results, lacking, keep)
