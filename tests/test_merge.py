@@ -44,6 +44,9 @@ def test_overlapping_parts_join_into_the_whole(tmp_path):
     assert everything(ob.load(out)) == everything(run(whole, seeds=2))
     assert (out / "ranking.json").read_text() == (whole / "ranking.json").read_text()
     assert rows(out) == rows(whole) + 3
+    assert contents(out / "costs") == contents(c / "costs") | contents(b / "costs") | contents(
+        a / "costs"
+    )
     assert everything(run(out)) == everything(run(whole))
     assert rows(out) == rows(whole)
 

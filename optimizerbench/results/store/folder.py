@@ -90,6 +90,14 @@ class Store:
     def runs(self, key: str) -> Runs:
         return Runs(self.folder / "runs" / key)
 
+    def add_costs(self, source: "Store") -> None:
+        """Copy the costs that this folder lacks. Times differ between runs, so none conflict."""
+        for path in source.folder.glob(f"costs/{_DIGEST}.json"):
+            if not (own := self.folder / "costs" / path.name).exists():
+                measured = path.read_bytes()
+                with atomic(own) as file:
+                    file.write(measured)
+
     def set_aside(self, key: str) -> None:
         """Take runs out of use. The records go first, so that none vouches for missing runs."""
         try:

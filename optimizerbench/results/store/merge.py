@@ -32,6 +32,8 @@ def merge(sources: Sequence[Store], out: Store) -> None:
         parquet.write(out.runs(path.parent.name).folder, parquet.read(path).take(rows))
     for name, record in records.items():
         out.write_record(name, record)
+    for source in sources:
+        out.add_costs(source)
 
 
 def _manifest(manifests: Mapping[Store, Manifest]) -> Manifest:
