@@ -80,6 +80,8 @@ def test_properties(histories, tolerance):
     seeds = histories.swapaxes(0, 1)
     expected = [[[plain_beats(a, b, tolerance) for b in seed] for a in seed] for seed in seeds]
     assert beats(histories, tolerance).tolist() == expected
+    once = [[[plain_beats(a[:1], b[:1], tolerance) for b in seed] for a in seed] for seed in seeds]
+    assert beats(histories[..., :1], tolerance).tolist() == once
     named = dict(zip("abcde", histories, strict=False))
     ranks = ob.average_ranks(named, tolerance)
     assert ranks == ob.average_ranks(dict(reversed(named.items())), tolerance)

@@ -37,6 +37,8 @@ def beats(
             histories = [(h / np.float64(len(h))).sum(0)[None] for h in histories]
     seeds, steps = histories[0].shape
     dtype = np.float32 if all(h.dtype == np.float32 for h in histories) else np.float64
+    if steps == 1:
+        return _beats_once(np.array(histories, dtype)[..., 0].T.copy(), tie_tolerance)
     # Padding to whole cache lines is +inf, which is never lower than another loss.
     losses = _aligned((len(histories), math.ceil(steps / _LINE) * _LINE), dtype)
     losses[:] = np.inf
@@ -52,6 +54,15 @@ def beats(
             lower = _count_below(losses, thresholds, scratch)
             won[seed] = lower > lower.T
     return won
+
+
+@np.errstate(over="ignore", under="ignore")
+def _beats_once(losses: np.ndarray, tolerance: float) -> np.ndarray:
+    """Compare single losses [seeds, n], which leave nothing to count."""
+    losses[~np.isfinite(losses)] = np.inf
+    thresholds = np.empty_like(losses)
+    _fill_thresholds(thresholds, losses, tolerance)
+    return losses[:, :, None] < thresholds[:, None, :]
 
 
 def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
