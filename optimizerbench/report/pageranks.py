@@ -27,15 +27,15 @@ def ranks(results: Results, task: str | None, costs: Costs) -> Json:
     rules = captions.views_of(results.is_training())
     each = tables.view_standings(results, task)
     return {
-        "views": [_view(results, task, name, standings, costs) for name, standings in each.items()],
+        "views": [_view(results, task, view, standings, costs) for view, standings in each.items()],
         "early": {by: _early(results, task, by) | {"rule": name} for by, name in rules.items()},
     }
 
 
 def _view(
-    results: Results, task: str | None, name: str, standings: Standings, costs: Costs
+    results: Results, task: str | None, chosen: tables.View, standings: Standings, costs: Costs
 ) -> Json:
-    by, after = _named(results, name)
+    name, by, after = chosen
     rows = [
         {
             "name": optimizer,
@@ -58,15 +58,6 @@ def _view(
     if task is None:
         view["agreement"] = worded(table_of(results, "agreement", by=by, after=after))
     return view
-
-
-def _named(results: Results, name: str) -> tuple[views.By, int | None]:
-    """Return the rule of one of `view_standings`, and the evaluations at which it is cut."""
-    training = results.is_training()
-    rules = {text: by for by, text in captions.views_of(training).items()}
-    if name in rules:
-        return rules[name], None
-    return "validation" if training else "history", int(next(filter(str.isdigit, name.split())))
 
 
 def _rule(results: Results, by: views.By, after: int | None) -> str:

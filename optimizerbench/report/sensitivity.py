@@ -1,7 +1,7 @@
 """How the settings that tuning tried did, along the step size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from optimizerbench.records import as_setting, step_size_among
 from optimizerbench.report.tables import best_setting
-from optimizerbench.results import Results
+from optimizerbench.results import Results, checks
 from optimizerbench.results.flags import by_axis, searched_step_size
 from optimizerbench.results.store import Search, Trial
 
@@ -65,16 +65,24 @@ def sensitivity(results: Results, task: str, name: str) -> Sensitivity:
     chosen = []
     for search in searches:
         best: dict[float, Point] = {}
-        for trial in sorted(search.trials, key=lambda trial: (-trial.rank, trial.mean_log_loss)):
-            value = by_axis(trial.setting).get(keyword)
-            if not isinstance(value, int | float) or value <= 0:
-                continue
-            point = Point(value, _share(trial, search), _loss(trial.mean_log_loss, dtype))
-            best.setdefault(_binned(value) if adaptive else value, point)
-            if as_setting(trial.setting) == winner == as_setting(search.winner):
-                chosen.append(point)
+        scored = [
+            (trial, Point(value, share, _loss(trial.mean_log_loss, dtype)))
+            for trial, share in _shares(search, checks.without_checks(search, details))
+            if isinstance(value := by_axis(trial.setting).get(keyword), int | float) and value > 0
+        ]
+        for _, point in scored:
+            best.setdefault(_binned(point.value) if adaptive else point.value, point)
         for value, point in best.items():
             at.setdefault(value, []).append(point._replace(value=value))
+        if as_setting(search.winner) == winner:
+            own = [point for trial, point in scored if trial.setting == search.winner]
+            if adaptive:  # One that has stepped back from divergence has its origin's score.
+                own += [
+                    point._replace(value=by_axis(search.winner)[keyword])
+                    for trial, point in scored
+                    if checks.differ_in_step_size_alone(trial.setting, search.winner, details)
+                ]
+            chosen += own[:1]
     points = [_median(at[value]) for value in sorted(at)]
     return Sensitivity(keyword, points, _median(chosen) if chosen else None)
 
@@ -84,9 +92,14 @@ def _binned(value: float) -> float:
     return 10 ** (round(_BINS_A_DECADE * math.log10(value)) / _BINS_A_DECADE)
 
 
-def _share(trial: Trial, search: Search) -> float:
-    others = len(search.trials) - 1
-    return 100 * trial.rank / others if others else 100
+def _shares(search: Search, trials: Sequence[Trial]) -> Iterator[tuple[Trial, float]]:
+    """Yield the best first. A stored rank counts wins over checks, so then only its order does."""
+    ranks, others = [trial.rank for trial in trials], len(trials) - 1
+    for trial in sorted(trials, key=lambda trial: (-trial.rank, trial.mean_log_loss)):
+        beaten = trial.rank
+        if len(trials) < len(search.trials):
+            beaten = sum(rank < trial.rank for rank in ranks) + (ranks.count(trial.rank) - 1) / 2
+        yield trial, 100 * beaten / others if others else 100
 
 
 def _loss(score: float, dtype: str) -> float:

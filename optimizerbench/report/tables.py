@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,14 +113,17 @@ def _title(what: str, results: Results, query: Query, standings: Standings) -> s
 
 
 def best_setting(searches: Sequence[Search]) -> tuple[Setting, int]:
-    """Return the setting that won most searches, and how many. A tie goes to the lower loss."""
+    """Return the setting that won most searches, and how many. A tie goes to the lower loss.
+
+    A winner that has stepped back from divergence was never scored, and loses a tie.
+    """
     wins = Counter(as_setting(search.winner) for search in searches)
     scores: dict[Setting, list[float]] = {}
     for search in searches:
         for trial in search.trials:
             if trial.setting == search.winner:
                 scores.setdefault(as_setting(trial.setting), []).append(trial.mean_log_loss)
-    best = min(wins, key=lambda setting: (-wins[setting], np.mean(scores.get(setting, 0))))
+    best = min(wins, key=lambda setting: (-wins[setting], np.mean(scores.get(setting, np.inf))))
     return best, wins[best]
 
 
@@ -175,15 +178,24 @@ def success_cells(names: Sequence[str], spent: np.ndarray) -> dict[str, Success]
     return cells
 
 
-def view_standings(results: Results, task: str | None = None) -> dict[str, Standings]:
+class View(NamedTuple):
+    name: str
+    by: views.By
+    after: int | None = None
+
+
+def view_standings(results: Results, task: str | None = None) -> dict[View, Standings]:
     """Return the standings under each standard view, the suite's own first."""
     own, training = results.view(task=task)[0], results.is_training(task)
     named = captions.views_of(training)
-    each = {named[by]: results.standings(task, by) for by in dict.fromkeys([own, *named])}
-    *early, _ = results.over_time(task).items()
+    each = [View(named[by], by) for by in dict.fromkeys([own, *named])]
     if training:
-        return each | {f"validation after {after}": standings for after, standings in early[1::2]}
-    return each | {f"first {after} steps": standings for after, standings in early}
+        early = results.validation_steps[1:-1:2]
+        each += [View(f"validation after {after}", "validation", after) for after in early]
+    else:
+        early = views.checkpoints(results.suite.steps)[:-1]
+        each += [View(f"first {after} steps", "history", after) for after in early]
+    return {view: results.standings(task, view.by, view.after) for view in each}
 
 
 def _views(results: Results, query: Query) -> Table:
@@ -197,7 +209,7 @@ def _views(results: Results, query: Query) -> Table:
     training = results.is_training()
     goal = captions.target(views.default_target(training), training)
     said = [captions.uncertainty(results, overall), f"The target is {goal}."]
-    return Table(title, ["optimizer", *each], rows, said)
+    return Table(title, ["optimizer", *(view.name for view in each)], rows, said)
 
 
 def _wins(results: Results, query: Query) -> Table:

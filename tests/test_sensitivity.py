@@ -1,0 +1,87 @@
+"""The sensitivity chart of the adaptive search, on made-up losses whose checks are known."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from optimizerbench import field
+from optimizerbench.experiment.adaptive import Outcome, propose
+from optimizerbench.field.kinds import adaptive_space
+from optimizerbench.report.sensitivity import sensitivity
+from optimizerbench.report.tables import best_setting
+from optimizerbench.results.checks import without_checks
+from optimizerbench.results.store import Search, Trial
+
+
+def searched(optimizer, budget, repeat, loss):
+    """Return a stored search, its details, and how many of its trials ran on its own seed."""
+    space, losses, own = adaptive_space(field.get_entry(optimizer), 100), {}, 0
+    rounds = propose(
+        space, budget, repeat, lambda: {s: Outcome(v == math.inf, 0, v) for s, v in losses.items()}
+    )
+    try:
+        while True:
+            for setting, seeds in next(rounds).items():
+                losses[setting] = loss(dict(setting)["lr"], seeds)
+                own += not seeds
+    except StopIteration as end:
+        winner = dict(end.value)
+    trials = [
+        Trial(setting=dict(s), rank=sum(v < o for o in losses.values()), mean_log_loss=min(v, 89))
+        for s, v in losses.items()
+    ]
+    details = {
+        "space": {axis.name: axis.values for axis in space.axes},
+        "kinds": {axis.name: axis.kind for axis in space.axes},
+    }
+    return Search(winner=winner, trials=trials), details, own
+
+
+def cliff(lr, seeds):
+    """Other seeds have far lower losses, and a lower limit of stability."""
+    return math.inf if lr > (0.7 if seeds else 1) else -math.log(lr) - 20 * bool(seeds)
+
+
+def window(lr, seeds):
+    return math.log10(lr) ** 2 if 1e-3 < lr < 1e3 else math.inf
+
+
+@pytest.mark.parametrize("budget", [10, 14, 32, 64])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "fromage"])
+def test_the_checks_are_those_that_ran_on_other_seeds(optimizer, budget):
+    draws, counts = random.Random(0), set()
+
+    def bowl(lr, seeds):
+        return math.log10(lr) ** 2 + draws.random() / 10
+
+    for repeat in range(10):
+        for loss in (cliff, window, bowl):
+            search, details, own = searched(optimizer, budget, repeat, loss)
+            kept = without_checks(search, details)
+            # Fromage tunes only its step size, so its last values can be as close as checks are.
+            least = 0.8 * budget if optimizer == "fromage" and own == budget > 14 else own
+            assert int(least) <= len(kept) <= own
+            counts.add(own == budget)
+    assert counts == {True, False}
+
+
+def test_the_chart_has_no_check_and_marks_a_winner_that_is_no_trial():
+    search, details, own = searched("sgd", 32, 0, cliff)
+    assert search.winner not in [trial.setting for trial in search.trials]
+    results = SimpleNamespace(
+        manifest=SimpleNamespace(optimizers={"sgd": SimpleNamespace(details=details)}),
+        searches=lambda task, name: [search],
+        suite=SimpleNamespace(dtype="float32"),
+    )
+    _, points, chosen = sensitivity(results, "task", "sgd")
+    best = math.exp(min(trial.mean_log_loss for trial in search.trials[:own]))
+    assert min(point.loss for point in points) == best == chosen.loss
+    assert (chosen.value, chosen.share > 95) == (search.winner["lr"], True)
+
+
+def test_a_winner_with_no_score_loses_a_tie():
+    trials = [Trial(setting={"lr": 1.0}, rank=0, mean_log_loss=5)]
+    searches = [Search(winner={"lr": lr}, trials=trials) for lr in (0.8, 1.0)]
+    assert best_setting(searches) == ((("lr", 1.0),), 1)
