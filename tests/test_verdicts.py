@@ -125,7 +125,7 @@ def test_tasks_choose_the_verdict(task, steps, shipped):
 
 def test_without_a_published_train_one_line_says_so(capsys):
     shutil.rmtree("results/published/train")
-    assert compare("adam", "--fail-below=adam") == 0
+    assert compare("adam", "--fail-below=lion") == 0
     printed, message = capsys.readouterr()
     assert printed.endswith("\n\nNo training verdict: the field `train` is not published.\n")
     assert (printed.count("train"), message) == (2, "")
@@ -137,10 +137,13 @@ def test_an_optimizer_that_cannot_train_keeps_its_first_verdict_but_passes_no_ga
     assert "train" not in document
     assert "No training verdict: Flat fails on every setting" in document["notes"][-1]
     assert compare("Flat", "--fail-below=adamw") == 2
+    with pytest.raises(ob.InputError, match="fails on every setting"):
+        ob.compare("mine.py:Flat", **HERE).below("adamw")
 
 
-def test_an_optimizer_of_matrices_has_only_the_training_verdict(capsys):
-    assert compare("Matrices", "--out=out", "--fail-below=Matrices") == 0
+def test_an_optimizer_of_matrices_has_only_the_training_verdict(capsys, caplog):
+    assert compare("Matrices", "--out=out", "--fail-below=sgd") == 0
+    assert "Matrices is not tested against sgd on the functions" in caplog.text
     assert "Matrices: skipped, so it has no overall place" in capsys.readouterr().out
     results = ob.load("out")
     assert "Matrices" in set(results.train.standings().names) - set(results.standings().names)
@@ -183,11 +186,45 @@ def test_the_gate_needs_a_sure_gap_in_the_right_direction():
         (["--fail-below=adam", "--field=sgd"], "unknown member of the field: 'adam'"),
         (["--fail-below=sparseadam"], "has no overall place"),
         (["--fail-below=adam", "--seeds=1"], "at least 2 seeds"),
+        (["--fail-below=Same"], "cannot be below itself"),
     ],
 )
 def test_a_gate_that_cannot_fail_is_refused_before_any_work(flags, cause, capsys):
     assert compare("Same", "--out=out", *flags) == 2
     assert (cause in capsys.readouterr().err, Path("out").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "cause"),
+    [
+        ("Idle", ["--seeds=3"], "no result on the functions could put Idle below adamw"),
+        ("Matrices", ["--tasks=sphere-4,matrix-quadratic-4"], "no overall place in the same"),
+    ],
+)
+def test_a_gate_that_has_tested_nothing_does_not_pass(name, flags, cause, capsys):
+    assert compare(name, "--against=all", "--field=adamw", "--fail-below=adamw", *flags) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_a_gate_on_mean_histories_has_no_sample():
+    suite = SHARED | {"tasks": ["sphere-4"], "steps": 10, "aggregate": "mean-history"}
+    ob.run(suite, "field", optimizers=["adamw", "sgd"], **HERE)
+    with pytest.raises(ob.InputError, match="could put Idle below adamw"):
+        ob.compare("mine.py:Idle", against="field", **HERE).below("adamw")
+
+
+def test_frames_and_names_reach_the_training_verdict(capsys):
+    ob.compare("mine.py:Same", tasks=["sphere-4"], field=["sgd"], out="out", **HERE)
+    net = ob.load("train").manifest.tasks["net"].details["file"]
+    ob.compare("mine.py:Same", tasks=[net], field=["lion"], out="out/train", **HERE)
+    results = ob.load("out")
+    for name in ("runs", "trials", "costs", "histories"):
+        assert set(results.frame(name).task) == {"sphere-4", "net"}
+    assert set(results.frame("ranks").task) == {"overall", "train", "sphere-4", "net"}
+    assert len(results.frame("validation")) == 2 * 6 * 10
+    assert main(["rank", "out", "--optimizers=lion", "--format=json"]) == 0
+    assert "lion" in json.loads(capsys.readouterr().out)["train"]["rows"][0]
+    assert main(["report", "out", "--optimizers=lion"]) == 0
 
 
 def test_the_folder_shows_the_newcomer_in_both_fields(capsys):

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from optimizerbench.errors import unknown
 from optimizerbench.results.costs import Cost
 from optimizerbench.results.reading import Results
 from optimizerbench.results.store import CellRecord, Manifest
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Sources = Mapping[str, Mapping[str, Results]]
 """By task and optimizer, the results that hold that cell."""
@@ -54,6 +57,21 @@ class Joined(Results):
         if not functions.tasks:
             return training
         return functions.with_train(training if training.tasks else None)
+
+    def check_optimizers(self, names: Sequence[str]) -> None:
+        of_train = self._train.optimizers if self._train else ()
+        super().check_optimizers([name for name in names if name not in of_train])
+
+    def frame(self, name: str) -> "pd.DataFrame":
+        if self._train is None:
+            return super().frame(name)
+        import pandas as pd
+
+        functions, training = (part.frame(name) for part in self.by_kind().values())
+        if name in ("ranks", "wins"):
+            training = training.replace({"task": {"overall": "train"}})
+        filled = [frame for frame in (functions, training) if len(frame)]
+        return pd.concat(filled or [functions], ignore_index=True)
 
     def cells(self, task: str) -> dict[str, CellRecord]:
         return {

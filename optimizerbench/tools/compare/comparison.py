@@ -4,8 +4,9 @@ import dataclasses
 import json
 from typing import Any
 
+from optimizerbench.errors import InputError
 from optimizerbench.report.table import remark
-from optimizerbench.tools.compare import details
+from optimizerbench.tools.compare import details, gate
 from optimizerbench.tools.compare.placings import Placings
 from optimizerbench.tools.compare.summary import Summary
 
@@ -15,6 +16,17 @@ class Comparison(Placings):
 
     no_training = ""
     """Why a comparison with the default fields and tasks has no `train`."""
+    training_error: InputError | None = None
+
+    def below(self, rival: str) -> list[str]:
+        """Return a sentence for each newcomer and verdict in which it is surely below a rival.
+
+        That is one paired test of the overall ranks at 5%. An empty list means that each newcomer
+        has passed a test that it could have failed; where there was none, this raises.
+        """
+        if self.training_error:
+            raise self.training_error
+        return gate.below(self, rival)
 
     def as_json(self) -> dict[str, Any]:
         """Return `tasks` and `overall` as in ranking.json, and the `newcomers` in detail."""

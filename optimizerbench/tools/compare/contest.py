@@ -69,6 +69,11 @@ class Contest:
         return {cell.entry.name for cell in self._cells}
 
     @property
+    def newcomers(self) -> list[str]:
+        """Those that get a verdict, members of the field among them."""
+        return [*self._members, *(c.entry.name for c in self._newcomers)]
+
+    @property
     def is_training(self) -> bool:
         return self._tasks[0].anatomy is not None
 

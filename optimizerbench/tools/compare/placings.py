@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from optimizerbench.errors import InputError, unknown
-from optimizerbench.ranking.statistics import LEVEL
+from optimizerbench.errors import InputError
 from optimizerbench.report.plotdata import baselines
 from optimizerbench.results.joined import Joined, Sources
 
@@ -41,27 +40,6 @@ class Placings(Joined):
         names = self.standings(task).names
         at = names.index(optimizer)
         return names[max(0, at - _NEIGHBOURS) : at], names[at + 1 : at + 1 + _NEIGHBOURS]
-
-    def below(self, rival: str) -> list[str]:
-        """Return a sentence for each newcomer and verdict in which it is surely below a rival.
-
-        That is one paired test of the overall ranks at 5%. The pair was chosen beforehand, so it
-        needs no correction.
-        """
-        parts = self.by_kind().values()
-        if rival not in (ranked := [name for part in parts for name in part.standings().names]):
-            raise unknown("optimizer with an overall place:", rival, ranked)
-        found = []
-        for part in parts:
-            standings = part.standings()
-            ranks, names = standings.average_rank, standings.names
-            kind = "training tasks" if part.is_training() else "functions"
-            for name in part.newcomers:
-                if name in ranks and rival in ranks and ranks[name] < ranks[rival]:
-                    p = standings.uncorrected[names.index(name), names.index(rival)]
-                    if p < LEVEL:
-                        found.append(f"{name} is below {rival} on the {kind} (p = {p:.2g})")
-        return found
 
     def places(self, optimizer: str, task: str | None = None) -> tuple[int, int] | None:
         """Return the best and the worst place within the 95% interval of its rank."""

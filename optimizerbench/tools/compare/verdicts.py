@@ -13,7 +13,7 @@ from optimizerbench.results.joined import Joined
 from optimizerbench.results.link import LINK, TRAIN
 from optimizerbench.results.published.archive import shipped_suites
 from optimizerbench.task import Task
-from optimizerbench.tools.compare import folders
+from optimizerbench.tools.compare import folders, gate
 from optimizerbench.tools.compare.comparison import Comparison
 from optimizerbench.tools.compare.contest import Contest, Entrants
 from optimizerbench.tools.compare.stored import open_field, tasks_of
@@ -70,7 +70,7 @@ class Verdicts:
         self._bare = against is None and tasks is None
         self.no_training = ""
         """Why a comparison with the default fields and tasks has no second verdict."""
-        self.training_error: InputError | None = None
+        self._training_error: InputError | None = None
         if self._bare and TRAINING not in shipped_suites():
             self.no_training = f"No training verdict: the field `{TRAINING}` is not published."
         source.forget()
@@ -91,6 +91,7 @@ class Verdicts:
             if name in known:
                 raise InputError(f"{name} has no overall place in the field, so none is below it")
             raise unknown("member of the field:", name, known)
+        gate.tested([each for contest in self._contests for each in contest.newcomers], name)
         if any(contest.seeds < 2 for contest in self._contests):
             raise InputError("a paired test needs at least 2 seeds")
 
@@ -106,7 +107,7 @@ class Verdicts:
                 if contest is self._contests[0] or not self._bare:
                     raise
                 # Nobody asked for networks by name, so the verdict on the functions stands.
-                self.training_error, self.no_training = error, f"No training verdict: {error}"
+                self._training_error, self.no_training = error, f"No training verdict: {error}"
                 return
             yield verdict
             if linked and self._out:
@@ -115,7 +116,7 @@ class Verdicts:
 
     def joined(self, verdicts: Sequence[Comparison]) -> Comparison:
         first, *train = verdicts
-        first.no_training = self.no_training
+        first.no_training, first.training_error = self.no_training, self._training_error
         return first.with_train(train[0] if train else None)
 
     def _folder(self, contest: Contest) -> Path | None:
