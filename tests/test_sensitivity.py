@@ -61,7 +61,7 @@ def test_the_checks_are_those_that_ran_on_other_seeds(optimizer, budget):
             search, details, own = searched(optimizer, budget, repeat, loss)
             kept = without_checks(search, details)
             # Fromage tunes only its step size, so its last values can be as close as checks are.
-            least = 0.8 * budget if optimizer == "fromage" and own == budget > 14 else own
+            least = 0.8 * budget if optimizer == "fromage" and budget > 14 else own
             assert int(least) <= len(kept) <= own
             counts.add(own == budget)
     assert counts == {True, False}
