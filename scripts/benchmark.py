@@ -17,11 +17,13 @@ SECTIONS = {
     "field": "benchmark_field:field",
     "grid": "benchmark_field:grid",
     "sizes": "benchmark_field:sizes",
+    "unrecorded": "benchmark_field:unrecorded",
     "jax": "benchmark_jax:against_jax",
     "networks": "benchmark_training:networks",
     "stock": "benchmark_training:stock",
     "train": "benchmark_training:train",
     "tiny": "benchmark_commands:tiny",
+    "newcomer": "benchmark_commands:newcomer",
     "audit": "benchmark_commands:audit",
     "workers": "benchmark_commands:workers",
     "cma": "benchmark_cma:main",
@@ -47,6 +49,7 @@ def main() -> None:
     add("--device", default="cpu", choices=["cpu", "cuda"])
     add("--optimizers", type=lambda text: text.split(","), help="instead of the article's field")
     add("--large-seeds", type=int, default=100, help="seeds timed at 100k, then scaled to 100")
+    add("--audit-every", type=int, default=1, help="time the audits of every n-th optimizer")
     add("--empty-cache", action="store_true", help="compile afresh, and report what that costs")
     args = parser.parse_args()
     if unknown := set(args.sections) - set(SECTIONS | ON_A_GPU):

@@ -1,6 +1,7 @@
 """Whole commands, imports included: sections of benchmark.py."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,22 @@ from plain_loop import plain_run
 for kind in (torch.optim.Adam, pytorch_optimizer.Lion):
     for seed in range(2):
         plain_run(lambda params: kind(params, lr=0.1), "ackley", 100, seed, 1000)
+"""
+_NEWCOMER = """
+import torch
+class Mine(torch.optim.Optimizer):
+    def __init__(self, params, lr=1e-3, betas=(0.9, 0.99), weight_decay=0.0):
+        super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                if not (state := self.state[p]):
+                    state.update(mean=torch.zeros_like(p), size=p.grad.abs())
+                state["mean"].lerp_(p.grad, 1 - group["betas"][0])
+                state["size"].lerp_(p.grad.abs(), 1 - group["betas"][1])
+                p.mul_(1 - group["lr"] * group["weight_decay"])
+                p.addcdiv_(state["mean"], state["size"] + 1e-8, value=-group["lr"])
 """
 _NO_AUDIT = """
 import optimizerbench.engine.compiled
@@ -57,8 +74,26 @@ def workers(args: Namespace) -> None:
     names = args.optimizers or field.fields()["article"]
     warm([sample_run(name, "ackley-10k") for name in names])
     flags = ["--device", "cpu", "--optimizers", ",".join(names), "--tasks", "ackley-10k"]
-    one, two = (_run("paper", *flags, "--jobs", jobs) for jobs in "12")
-    print(f"{one:.0f} s with one worker, {two:.0f} s with two, {one / two:.2f} times")
+    _run("paper", *flags)  # The audits' verdicts are cached from then on.
+    ratios = []
+    for _ in range(3):
+        one, two = (_run("paper", *flags, "--jobs", jobs) for jobs in "12")
+        ratios.append(one / two)
+        print(f"{one:.0f} s with one worker, {two:.0f} s with two", flush=True)
+    print(f"median: {statistics.median(ratios):.2f} times")
+
+
+def newcomer(args: Namespace) -> None:
+    """Tune and run a user's optimizer on every core from an empty cache, and then `quick`."""
+    for suites in (["all", "train"], ["quick"]):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            mock.patch.dict(os.environ, OPTIMIZERBENCH_CACHE=folder),
+        ):
+            Path(folder, "mine.py").write_text(_NEWCOMER)
+            own = [] if suites == ["quick"] else ["--optimizers", f"{folder}/mine.py:Mine"]
+            for suite in suites:
+                print(f"{suite}: {_run(suite, '--device', 'cpu', *own):.0f} s", flush=True)
 
 
 def audit(args: Namespace) -> None:

@@ -20,7 +20,7 @@ def against_jax(args: Namespace) -> None:
                 run = sample_run(name, f"{function}-{dim}")
                 warm([run])
                 seeds = SEEDS if dim < 100_000 else args.large_seeds
-                ours = min(our_seconds(run, seeds) for _ in range(2))
+                ours = our_seconds(run, seeds)
                 theirs = min(_jax_seconds(name, function, dim, batch) for batch in (1, 4, 16))
                 ratios.append(theirs / ours)
                 print(

@@ -98,11 +98,13 @@ def _cell(entry: Any, task: Any) -> dict[str, Any]:
     setting = as_setting(subject.at(subject.near(LR)))
     run = Run(entry, setting, task, 0, steps, schedule="linear", warmup=SUITE.warmup)
     runs = SUITE.tuning.budget * SUITE.tuning.repeats + SUITE.seeds
-    chosen, _ = engine.choose_engine(
+    chosen, why = engine.choose_engine(
         "auto", dataclasses.replace(run, steps=SUITE.steps), runs, "cpu"
     )
-    first, _ = timed(lambda: engine.compute([dataclasses.replace(run, steps=2)], chosen, "cpu"))
-    ours, _ = timed(lambda: engine.compute([run], chosen, "cpu"))
+    first, _ = timed(
+        lambda: engine.compute([dataclasses.replace(run, steps=2)], chosen, "cpu", why)
+    )
+    ours, _ = timed(lambda: engine.compute([run], chosen, "cpu", why))
     plain, _ = timed(lambda: _plainly(run))
     scale = runs * _SHORTENED
     return {"optimizer": entry.name, "plain": plain * scale, "ours": first + ours * scale}

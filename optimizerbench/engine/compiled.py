@@ -13,7 +13,7 @@ from optimizerbench.engine.loop import raise_if_machines_fault, status
 from optimizerbench.engine.record import Itinerary, Program, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
 from optimizerbench.errors import HarnessError
-from optimizerbench.records import Result, Run, TaskRecord
+from optimizerbench.records import STEP_SIZES, Result, Run, TaskRecord
 from optimizerbench.task import Instance, instance
 from optimizerbench.task.generators import seeded
 from optimizerbench.task.instance import one_thread
@@ -95,10 +95,18 @@ def run_compiled(runs: Sequence[Run], device: str) -> list[Result | str]:
         else:
             groups[plan.traces].append((index, plan))
     for members in groups.values():
+        # A block stops once all its runs have diverged, so those that may are put side by side.
+        members.sort(key=lambda member: _step_size(runs[member[0]]))
         indices, plans = zip(*members, strict=True)
         found = _run_group([runs[index] for index in indices], plans, device)
         results.update(zip(indices, found, strict=True))
     return [results[index] for index in range(len(runs))]
+
+
+def _step_size(run: Run) -> float:
+    return next(
+        (size for name, size in run.setting if name in STEP_SIZES and type(size) is float), 0
+    )
 
 
 def _run_group(runs: Sequence[Run], plans: Sequence[Itinerary], device: str) -> list[Result | str]:
