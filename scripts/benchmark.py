@@ -11,6 +11,7 @@ import os
 import platform
 import sys
 import tempfile
+import traceback
 
 SECTIONS = {
     "adam": "benchmark_field:adam",
@@ -55,6 +56,7 @@ def main() -> None:
     if unknown := set(args.sections) - set(SECTIONS | ON_A_GPU):
         parser.error(f"unknown section {unknown.pop()!r}")
     os.environ["OMP_NUM_THREADS"] = "1"
+    failed = []
     with tempfile.TemporaryDirectory() as cache:
         if args.empty_cache:
             os.environ["OPTIMIZERBENCH_CACHE"] = cache
@@ -66,7 +68,12 @@ def main() -> None:
             module, function = (SECTIONS | ON_A_GPU)[name].split(":")
             section = getattr(importlib.import_module(module), function)
             sys.argv[1:] = []
-            section(*[] if function == "main" else [args])
+            try:
+                section(*[] if function == "main" else [args])
+            except Exception:  # The later sections still run, which matters on a borrowed GPU.
+                traceback.print_exc()
+                failed.append(name)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ def train_recorded(run: Run) -> Result | None:
         return None
     if isinstance(plan := compiled.itinerary(run, program), str):
         return None
-    network = CompiledNetwork(run, "cpu")
+    if not (network := CompiledNetwork(run, "cpu")).plain:
+        return None
     try:
         block = _block(program, plan.traces)
         result = training.train(run, network, "compiled", "cpu", _Replayed(block, plan, network))
@@ -52,7 +53,7 @@ def _program(cell: Run) -> Program | None:
     """
     network = CompiledNetwork(cell, "cpu")
     trial = training.started(cell, Slope(network))
-    if network.unused or not trial or trial.own_step or trial.delivered() is not trial.params:
+    if not (network.plain and trial) or trial.own_step or trial.delivered() is not trial.params:
         return None
     program = Program(cell, Slope(network))
     return None if isinstance(compiled.itinerary(cell, program), str) else program

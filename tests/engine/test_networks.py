@@ -1,6 +1,7 @@
 """The faster forms of a network's layers, and the weights that an optimizer gets in one vector."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 import optimizerbench as ob
 from optimizerbench import engine, field
+from optimizerbench.engine import dispatch, losses
 from optimizerbench.engine.losses import kernels, packed
 from optimizerbench.engine.replay import layers
 from optimizerbench.records import Run, as_setting
@@ -134,3 +136,65 @@ def test_the_trial_finds_a_step_that_counts_its_tensors(compiler):
     for kind, passes in ((CountsTensors, False), ("adam", True)):
         run = Run(field.get_entry(kind), (), task, 0)
         assert packed.PackedNetwork(run, "cpu").passes_trial(run) == passes
+
+
+ODD = """import torch
+from torch import nn
+BATCH_SIZE = 8
+TURN = torch.linalg.qr(torch.randn(4, 4, generator=torch.Generator().manual_seed(0)))[0]
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        {made}
+    def forward(self, x):
+        {called}
+        return self.layer(x)
+def model():
+    return Net()
+def datasets():
+    x = torch.randn(48, 4, generator=torch.Generator().manual_seed(1))
+    return x[:32], x[32:]
+def loss(model, x):
+    return (model(x) - 5 * x.flip(1)).square().mean()
+"""
+ODDITIES = {
+    "a hook": ("self.layer.weight.register_hook(lambda g: g * torch.eye(4))", "", True),
+    "a strided weight": ("self.layer.weight = nn.Parameter(TURN.clone())", "", True),
+    "strided constants": (
+        "self.register_buffer('wide', torch.ones(1).expand(4))",
+        "x = x @ TURN * self.wide",
+        True,
+    ),
+    "a late limit": ("", "self.layer.weight.data.clamp_(-2, 2)", False),
+    "new data": ("", "self.layer.weight.data = self.layer.weight.data.clamp(-2, 2)", False),
+    "a new buffer": (
+        "self.register_buffer('s', torch.ones(()))",
+        "self.s = self.s * 0.9995; x = x * self.s",
+        False,
+    ),
+    "a changed attribute": (
+        "self.s = torch.ones(())",
+        "x = x * self.s.mul_(0.99999).clone()",
+        False,
+    ),
+    "a number": ("", "x = x * (1 + (self.layer.weight.max() > 2).sum().item())", False),
+}
+
+
+@pytest.mark.parametrize("kind", ODDITIES)
+def test_an_odd_model_is_trained_as_it_is_eagerly(kind, tmp_path, compiler, monkeypatch, caplog):
+    made, called, compiles = ODDITIES[kind]
+    (tmp_path / "odd.py").write_text(ODD.format(made=made, called=called))
+    monkeypatch.setattr(dispatch, "_COMPILING_A_NETWORK", 0)
+    monkeypatch.setattr(dispatch, "_RECORDED_FROM", 0)
+    on_kernels = mock.Mock(wraps=losses.train_compiled)
+    monkeypatch.setattr(losses, "train_compiled", on_kernels)
+    found, expected = (
+        ob.run_optimizer("adam", f"{tmp_path}/odd.py", 2, 60, {"lr": 0.1}, engine=on)
+        for on in ("auto", "eager")
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-4 if compiles else 0, atol=1e-4 * compiles)
+    if not compiles:
+        on_kernels.assert_not_called()
+    assert not (compiles and caplog.text)

@@ -49,13 +49,13 @@ def _audit(runs: Sequence[Run], device: str) -> None:
     texts = [each if isinstance(each, str) else each.graph.code for each in graphs]
     path = verdicts.file_of(digest(run.task, run.dtype, texts), device)
     reach = verdicts.Reach(run.steps, 0)
-    if not verdicts.passed(path, reach):
-        _train_both(dataclasses.replace(run, seed=_SEED), device)
-        verdicts.keep(path, reach)
     for each in {run.seed: run for run in runs}.values():
         if (seen := (path, each.task.code.copy, each.seed)) not in _seeds_passed:
             _train_both(dataclasses.replace(each, steps=1), device)
             _seeds_passed.add(seen)
+    if not verdicts.passed(path, reach):
+        _train_both(dataclasses.replace(run, seed=_SEED), device)
+        verdicts.keep(path, reach)
 
 
 def _train_both(run: Run, device: str) -> None:
@@ -65,7 +65,11 @@ def _train_both(run: Run, device: str) -> None:
     optimizer, misses = torch.optim.Adam(real.parameters(), _STEP_SIZE), 0
     learns = part_of(run) == "gradient"
     for step in range(run.steps):
+        held = _tensors(real)
         expected, found = _outcome(real, step), _outcome(compiled, step, learns)
+        for name, now in _tensors(real).items():
+            if name not in held or now.data_ptr() != held[name].data_ptr():
+                raise Refuted(f"the audit found that the loss puts another tensor in {name}")
         if not expected["the loss"].isfinite():
             raise Refuted(
                 f"the audit's run of Adam diverges in step {step + 1}, so it shows nothing"
@@ -87,12 +91,18 @@ def _train_both(run: Run, device: str) -> None:
                 "when compiled"
             )
         optimizer.step()
-        compiled.module.load_state_dict(real.module.state_dict())
+        for ours, theirs in zip(_tensors(compiled).values(), held.values(), strict=True):
+            kernels.copy_into(ours, theirs)
     one, other = (torch.tensor(each.validate(each.parameters())) for each in (real, compiled))
     if (error := _error(one, other, 0 * floor)) > _CLOSE:
         raise Refuted(
             f"the audit found that the validation loss is off by {error:.2%} when compiled"
         )
+
+
+def _tensors(network: Network) -> dict[str, Tensor]:
+    named = [*network.module.named_parameters(), *network.module.named_buffers()]
+    return {name: tensor.detach() for name, tensor in named}
 
 
 def _outcome(network: Network, step: int, learns: bool = True) -> dict[str, Tensor]:

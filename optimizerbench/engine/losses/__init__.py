@@ -25,10 +25,10 @@ def run_on_kernels(run: Run) -> Result:
 
 def train_compiled(run: Run, device: str) -> Result:
     """Train on packed weights if that is the same run, and else on the module's own tensors."""
-    if packed.may_be_packed(run, device):
+    if packed.may_be_packed(run):
         network = packed.PackedNetwork(run, device)
         with contextlib.suppress(kernels.Unfit):
-            if network.passes_trial(run):
+            if network.plain and network.passes_trial(run):
                 with packed.Coordinatewise():
                     result = train(run, network, "compiled", device)
                 if not result.message:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from optimizerbench.engine.construction import DECAYED
 from optimizerbench.engine.loop import raise_if_machines_fault
@@ -149,7 +150,34 @@ def _trace(
         raise_if_machines_fault(error)
         cause = f"{type(error).__name__}{source.raised_at(error)}"
         return f"the task's loss cannot be traced, as when it branches on the data: {cause}"
-    return Traced(graph, arguments, _lift_constants(graph), unused)
+    return _flaw(graph.graph) or Traced(graph, arguments, _lift_constants(graph), unused)
+
+
+def _flaw(graph: fx.Graph) -> str:
+    """Name what a graph does that a kernel on buffers of its own would not."""
+    vector = graph.find_nodes(op="placeholder")[0]
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        numbers = value.shape if isinstance(value, Tensor) else [value]
+        if any(isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool) for x in numbers):
+            return "the task's loss takes a number or a shape from the data"
+        for written in map(_base, _written(node)):
+            if written is vector or written.op == "get_attr":
+                return "the task's loss changes a weight, or a tensor that is no buffer"
+    return ""
+
+
+def _written(node: fx.Node) -> list[fx.Node]:
+    formal = node.target._schema.arguments if isinstance(node.target, torch._ops.OpOverload) else []
+    given = dict(zip((each.name for each in formal), node.args, strict=False)) | dict(node.kwargs)
+    changed = [given.get(each.name) for each in formal if each.alias_info and each.is_write]
+    return [each for each in tree_leaves(changed) if isinstance(each, fx.Node)]
+
+
+def _base(node: fx.Node) -> fx.Node:
+    while getattr(node.target, "is_view", False) or node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return node
 
 
 def _lift_constants(module: fx.GraphModule) -> list[Tensor]:
@@ -161,7 +189,7 @@ def _lift_constants(module: fx.GraphModule) -> list[Tensor]:
             with graph.inserting_after(graph.find_nodes(op="placeholder")[-1]):
                 node.replace_all_uses_with(graph.placeholder(f"constant_{len(constants)}"))
             graph.erase_node(node)
-            constants.append(value.detach())
+            constants.append(value.detach().contiguous())
     graph.set_codegen(fx.CodeGen())
     module.recompile()
     return constants
@@ -204,9 +232,14 @@ class Kernel:
         """Evaluate `vector`. `updated` are the first of `rest`. The next call spoils the result."""
         torch._foreach_copy_(self._rest, rest)
         outputs = self._run()
-        if updated:
-            torch._foreach_copy_(updated, self._rest[: len(updated)])
+        for held, value in zip(updated, self._rest, strict=False):
+            copy_into(held, value)
         return outputs
+
+
+def copy_into(held: Tensor, value: Tensor) -> None:
+    if 0 not in held.stride():  # An expanded tensor cannot be written to, so it has not changed.
+        held.copy_(value)
 
 
 def known(outputs: Sequence[Tensor], weights: Sequence[Tensor], share_out: Any) -> Tensor:

@@ -35,6 +35,11 @@ def why_no_kernel(run: Run, device: str) -> str:
     return found if isinstance(found, str) else ""
 
 
+def _is_plain(weight: Tensor) -> bool:
+    hooked = weight._backward_hooks or weight._post_accumulate_grad_hooks
+    return weight.is_contiguous() and not hooked
+
+
 class CompiledNetwork(Network):
     def __init__(self, run: Run, device: str) -> None:
         super().__init__(run.task, run.seed, run.dtype, device)
@@ -44,7 +49,8 @@ class CompiledNetwork(Network):
         self._training = training
         self._validating = kernels.kernel(run.task, "validation loss", run.dtype, device)
         self._untrained = list(self.untrained().values())
-        self.unused = training.unused
+        self.plain = not training.unused and all(map(_is_plain, self._own))
+        """Other tensors can stand for its weights."""
         # A loss that draws from another generator fails the audit.
         self.stream.follow_only(generators.of_torch(device) if self._training.draws else [])
 

@@ -142,7 +142,7 @@ class PackedNetwork(CompiledNetwork):
         return vector.split_with_sizes([*self._sizes.values()]) if self._packs[1:] else [vector]
 
 
-def may_be_packed(run: Run, device: str) -> bool:
+def may_be_packed(run: Run) -> bool:
     """Only a library's optimizer is: no check sees a step that goes by a tensor's place in a list,
     unless it does so from the start, and the libraries' are tested for that.
     """
@@ -150,7 +150,4 @@ def may_be_packed(run: Run, device: str) -> bool:
     by_role = recipe.hidden_only or recipe.hidden_keywords or recipe.groups
     plain = entry.convention.takes in ("params", "params-by-name", "optimizer")
     plain &= entry.convention.gradient == "first" and not entry.convention.matrix_flag
-    if by_role or not (plain and entry.code.shipped):
-        return False
-    training: Any = kernels.kernel(run.task, "gradient", run.dtype, device)
-    return not training.unused
+    return plain and entry.code.shipped and not by_role
