@@ -79,7 +79,7 @@ def test_a_sweep_that_loses_a_worker_equals_a_local_one(tmp_path, cluster, caplo
         spread = sweep.result(CAP_SECONDS)
     assert len(everything(spread)) == 6
     assert everything(spread) == everything(local)
-    assert len(lines(logs[1])) == 3 * (4 + 4)
+    assert len(lines(logs[1])) == 3 * (4 + 4 + 1)  # tuning, evaluation, and one for the cost
     assert gone(stuck)
     assert not survivor.children()
     assert "has left" in caplog.text

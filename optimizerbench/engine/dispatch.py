@@ -16,6 +16,8 @@ _COMPILING, _COMPILING_A_NETWORK = 3.0, 60.0
 """Eager work of fewer seconds does not pay for compiling."""
 _ASKED = "the eager engine was asked for"
 _TOO_LITTLE = "the work is too little to pay for compiling"
+_REFUTED = "the audit"
+"""How the text of every `Refuted` begins."""
 _RECORDED_FROM = 100_000
 """Fewer steps on a network pay only for compiling the gradient, and not the optimizer's step."""
 _OWN_STEP = "the work is too little to pay for compiling more than the gradient"
@@ -107,7 +109,8 @@ def compute(runs: Sequence[Run], engine: EngineName, device: str, why: str = "")
     """
     if engine == "compiled":
         return [result for piece in compiled_in_pieces(runs, device, why) for result in piece]
-    on_kernels = why not in ("", _ASKED, _TOO_LITTLE) and not runs[0].task.anatomy
+    wholly_eager = not why or why.startswith((_ASKED, _TOO_LITTLE, _REFUTED))
+    on_kernels = not (wholly_eager or runs[0].task.anatomy)
     if on_kernels and device == "cpu" and not missing_compiler(device):
         with gpu.computing(device):
             return [losses.run_on_kernels(run) for run in runs]

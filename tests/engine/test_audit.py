@@ -126,13 +126,13 @@ def test_an_error_of_one_percent_in_a_kernel_is_caught(monkeypatch, name, lr, wh
 def test_an_error_in_a_tasks_kernel_is_caught(monkeypatch, tmp_path):
     monkeypatch.setenv("OPTIMIZERBENCH_CACHE", str(tmp_path))
     monkeypatch.setattr(inductor, "_loaded", {})
-    monkeypatch.setattr(rewrites, "_COSINE", [1.01 * each for each in rewrites._COSINE])
+    monkeypatch.setattr(rewrites, "_BOTH", [1.01 * each for each in rewrites._BOTH])
     with pytest.raises(engine.Refuted, match="a parameter becomes"):
         compute("sgd", lr=1e-3)
 
 
 def test_an_error_in_replaying_whole_chunks_is_caught(monkeypatch):
-    monkeypatch.setattr(block, "_runner", lambda calls, _: lambda: block._call_all(calls[:-1]))
+    monkeypatch.setattr(block.Block, "_runner", lambda self, calls: self._one_by_one(calls[:-1]))
     with pytest.raises(engine.Refuted, match="one step at a time"):
         compute("adam")
 

@@ -181,7 +181,7 @@ def test_a_task_whose_factors_are_gathered_keeps_its_loss_and_gradient(tmp_path,
         ob.run_optimizer("sgd", task, 3, 12, {"lr": 1e-3}, engine=on)
         for on in ("compiled", "eager")
     )
-    np.testing.assert_allclose(found, expected, rtol=2e-5)
+    np.testing.assert_allclose(found, expected, atol=1e-6 * abs(expected).max())  # It crosses 0.
 
 
 def test_the_faster_log1p_is_torchs():

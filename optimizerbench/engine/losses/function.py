@@ -9,7 +9,7 @@ from torch import Tensor
 
 from optimizerbench.engine.losses import kernels
 from optimizerbench.records import Run
-from optimizerbench.task import Instance, instance
+from optimizerbench.task import Instance, problem_of
 
 _CLOSE = 1e-3
 
@@ -18,7 +18,7 @@ class CompiledFunction(Instance):
     """It audits itself: calls 1, 2, 4, 8 and so on are made by autograd as well."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(**vars(instance(run.task, run.seed, run.dtype)))
+        super().__init__(**vars(problem_of(run.task, run.seed, run.dtype)))
         self._state = _State(run)
 
     def loss_of(self, tensors: Sequence[Tensor], draw: Any, again: bool = False) -> Tensor:
