@@ -1,4 +1,4 @@
-"""A model from torch's stock layers that the engine was not tuned to: convolutions with pooling."""
+"""A model from torch's stock layers: convolutions with pooling."""
 
 import torch
 from torch import Tensor, nn

@@ -14,7 +14,7 @@ import optimizerbench as ob
 from optimizerbench import engine, field
 from optimizerbench.engine import dispatch, losses
 from optimizerbench.engine.losses import kernels, packed
-from optimizerbench.engine.replay import layers
+from optimizerbench.engine.replay import images, layers
 from optimizerbench.records import Run, as_setting
 
 AWKWARD = """import torch
@@ -62,11 +62,19 @@ def pairs(low, high):
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(pairs(4, 8), pairs(1, 4), pairs(1, 3), pairs(0, 3))
-def test_a_convolution_as_a_matrix_product_is_torchs(image, size, stride, padding):
-    tensors = drawn(2, 3, *image), drawn(4, 3, *size), drawn(4)
-    assert layers._conv2d(*tensors, stride, padding) is not None
+@given(pairs(4, 8), pairs(1, 4), pairs(1, 3), pairs(0, 3), st.sampled_from([3, 5]))
+def test_a_convolution_as_a_matrix_product_is_torchs(image, size, stride, padding, channels):
+    tensors = drawn(2, channels, *image), drawn(4, channels, *size), drawn(4)
+    assert images.conv2d(*tensors, stride, padding) is not None
     assert_same_with_faster_forms(lambda *args: F.conv2d(*args, stride, padding), *tensors)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(pairs(4, 8), pairs(1, 4))
+def test_pooling_is_torchs_also_where_values_tie(image, size):
+    x = drawn(2, 3, *image).detach().round().requires_grad_()
+    assert images.max_pool2d(x, size) is not None
+    assert_same_with_faster_forms(torch.nn.MaxPool2d(size), x)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,5 @@
-"""Forms of a network's layers that are faster on a CPU, equal up to rounding.
+"""Forms of a network's layers that are faster on a CPU, equal up to rounding."""
 
-A small convolution becomes a matrix product, as oneDNN spends half of its time on setting up.
-"""
-
-import functools
-import itertools
-import math
-import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,12 +9,10 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from optimizerbench.engine.replay import images
 from optimizerbench.engine.replay.rewrites import polynomial, storing
 
 aten = torch.ops.aten
-_MOST_PATCHES = 2**20
-"""The numbers in a convolution's matrix of patches. A larger one would not stay in the cache."""
-_MOST_TAPS = 25
 _LENGTH_AT = {F.scaled_dot_product_attention: -2, F.multi_head_attention_forward: 0}
 _LONGEST_PLAIN = 128
 """Over a short sequence, attention's plain formula fuses with its neighbours, and is faster."""
@@ -82,7 +72,7 @@ class Faster(TorchFunctionMode):
         if func in _LENGTH_AT and args and args[0].shape[_LENGTH_AT[func]] <= _LONGEST_PLAIN:
             with sdpa_kernel(SDPBackend.MATH):
                 return func(*args, **kwargs)
-        form: Any = {F.cross_entropy: _cross_entropy, F.conv2d: _conv2d}.get(func)
+        form = _FORMS.get(func)
         found = form(*args, **kwargs) if form else None
         return func(*args, **kwargs) if found is None else found
 
@@ -121,48 +111,8 @@ class _CrossEntropy(torch.autograd.Function):
         return torch.where(hit, shares - weight, shares), None, None
 
 
-def _conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Tensor | None:
-    if isinstance(padding, str) or input.dim() != 4 or groups != 1 or _pair(dilation) != (1, 1):
-        return None
-    taps, stride = math.prod(weight.shape[2:]), _pair(stride)
-    if taps > _MOST_TAPS or input.numel() * taps > _MOST_PATCHES * math.prod(stride):
-        return None
-    patches = _Patches.apply(input.permute(0, 2, 3, 1), weight.shape[2:], stride, _pair(padding))
-    found = patches.flatten(3) @ weight.permute(2, 3, 1, 0).flatten(0, 2)
-    return (found if bias is None else found + bias).permute(0, 3, 1, 2).contiguous()
-
-
-def _pair(value: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(value) * (2 // len(value)) if isinstance(value, Sequence) else (value, value)
-
-
-class _Patches(torch.autograd.Function):
-    """From [image, y, x, channel] to [image, y, x, row in the patch, column in it, channel]."""
-
-    @staticmethod
-    def forward(ctx: Any, images: Tensor, size: Any, stride: Any, padding: Any) -> Tensor:
-        ctx.shape, ctx.stride, ctx.padding = images.shape, stride, padding
-        padded = F.pad(images, (0, 0, padding[1], padding[1], padding[0], padding[0]))
-        patches = storing()(padded).unfold(1, size[0], stride[0]).unfold(2, size[1], stride[1])
-        return storing()(patches.permute(0, 1, 2, 4, 5, 3).contiguous())
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        height, width = ctx.shape[1:3]
-        (down, across), (top, left) = ctx.stride, ctx.padding
-        parts = []
-        for row, column in itertools.product(*map(range, gradient.shape[3:5])):
-            part = gradient[:, :, None, :, None, row, column]
-            part = F.pad(part, (0, 0, 0, across - 1, 0, 0, 0, down - 1)).flatten(3, 4).flatten(1, 2)
-            y, x = row - top, column - left
-            edges = x, width - x - part.shape[2], y, height - y - part.shape[1]
-            parts.append(F.pad(part, (0, 0, *edges)))
-        return functools.reduce(operator.add, parts), None, None, None
+_FORMS: dict[Any, Any] = {
+    F.cross_entropy: _cross_entropy,
+    F.conv2d: images.conv2d,
+    F.max_pool2d: images.max_pool2d,
+}

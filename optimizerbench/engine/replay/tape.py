@@ -102,11 +102,12 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if op in (aten.mm.out, aten.bmm.out) and args[0].dtype in (torch.float32, torch.float64):
+            arrays = [each.numpy() for each in (*args, kwargs["out"])]
+            self.loop(np.matmul)(*arrays)  # The first call must round as the later ones do.
+            return kwargs["out"]
         result = op(*args, **kwargs)
-        if op in (aten.mm.out, aten.bmm.out) and result.dtype in (torch.float32, torch.float64):
-            arrays = [each.numpy() for each in (*args, result)]
-            self.calls.append(functools.partial(np.matmul, *arrays))
-        elif op._schema.is_mutable:
+        if op._schema.is_mutable:
             self.calls.append(functools.partial(op, *args, **kwargs))
         elif not op.is_view:
             call = functools.partial(op, *args, **kwargs)
