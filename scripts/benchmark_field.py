@@ -175,6 +175,8 @@ def unrecorded(args: Namespace) -> None:
         runs = [Run(entry, (), task, 0, STEPS // 2) for task in tasks]
         if fields.why_skipped(entry, tasks[0]) or not (why := engine.why_not_compiled(runs[0])):
             continue
+        if why.startswith("it raises"):  # It needs a keyword that only a search would give it.
+            continue
         for run in runs:
             engine.compute([dataclasses.replace(run, steps=50)], "eager", "cpu", why)
             works = (functools.partial(engine.compute, [run], "eager", "cpu", w) for w in ("", why))

@@ -1,17 +1,16 @@
 """The sensitivity chart of the adaptive search, on made-up losses whose checks are known."""
 
 import math
-import random
 from types import SimpleNamespace
 
-import pytest
+import pandas as pd
 
+import optimizerbench as ob
 from optimizerbench import field
 from optimizerbench.experiment.adaptive import Outcome, propose
 from optimizerbench.field.kinds import adaptive_space
 from optimizerbench.report.sensitivity import sensitivity
 from optimizerbench.report.tables import best_setting
-from optimizerbench.results.checks import without_checks
 from optimizerbench.results.store import Search, Trial
 
 
@@ -36,7 +35,7 @@ def searched(optimizer, budget, repeat, loss):
         "space": {axis.name: axis.values for axis in space.axes},
         "kinds": {axis.name: axis.kind for axis in space.axes},
     }
-    return Search(winner=winner, trials=trials), details, own
+    return Search(winner=winner, trials=trials, checks=len(trials) - own), details, own
 
 
 def cliff(lr, seeds):
@@ -44,27 +43,14 @@ def cliff(lr, seeds):
     return math.inf if lr > (0.7 if seeds else 1) else -math.log(lr) - 20 * bool(seeds)
 
 
-def window(lr, seeds):
-    return math.log10(lr) ** 2 if 1e-3 < lr < 1e3 else math.inf
-
-
-@pytest.mark.parametrize("budget", [10, 14, 32, 64])
-@pytest.mark.parametrize("optimizer", ["sgd", "adam", "fromage"])
-def test_the_checks_are_those_that_ran_on_other_seeds(optimizer, budget):
-    draws, counts = random.Random(0), set()
-
-    def bowl(lr, seeds):
-        return math.log10(lr) ** 2 + draws.random() / 10
-
-    for repeat in range(10):
-        for loss in (cliff, window, bowl):
-            search, details, own = searched(optimizer, budget, repeat, loss)
-            kept = without_checks(search, details)
-            # Fromage tunes only its step size, so its last values can be as close as checks are.
-            least = 0.8 * budget if optimizer == "fromage" and budget > 14 else own
-            assert int(least) <= len(kept) <= own
-            counts.add(own == budget)
-    assert counts == {True, False}
+def test_a_stored_search_counts_the_trials_that_ran_on_other_seeds(tmp_path):
+    tuning = {"budget": 20, "repeats": 1}
+    suite = {"tasks": "sphere-4", "optimizers": "sgd", "seeds": 1, "steps": 200, "tuning": tuning}
+    results = ob.run(suite, tmp_path, jobs=0, engine="eager")
+    [search] = results.searches("sphere-4", "sgd")
+    runs = pd.concat(map(pd.read_parquet, tmp_path.rglob("*.parquet")))
+    on_its_own_seed = runs.seed.value_counts().max()
+    assert len(search.trials) - search.checks == on_its_own_seed < 20
 
 
 def test_the_chart_has_no_check_and_marks_a_winner_that_is_no_trial():

@@ -26,6 +26,8 @@ class Tried:
 
     def __init__(self, cell: Cell) -> None:
         self.losses: dict[Setting, np.ndarray] = {}
+        self.checks = 0
+        """The settings that ran on other seeds than the search's own."""
         self._cell = cell
 
     def outcomes(self) -> dict[Setting, Outcome]:
@@ -73,6 +75,7 @@ def together(
             try:
                 for setting, number in next(searchers[repeat]).items():
                     askers[setting].append((repeat, rules.seeds_of(repeat, number)))
+                    tried[repeat].checks += number > 0
             except StopIteration as end:
                 ended[repeat] = end.value
         if not askers:
@@ -96,7 +99,7 @@ def searcher(cell: Cell, repeat: int, tried: Tried) -> Searcher:
     if rules.method != "adaptive" or space.size <= rules.budget:
         return (yield from _on_grid(cell, repeat, tried))
     winner = yield from adaptive.propose(space, rules.budget, repeat, tried.outcomes)
-    return Search(winner=dict(winner), trials=tried.trials(tried.losses))
+    return Search(winner=dict(winner), trials=tried.trials(tried.losses), checks=tried.checks)
 
 
 def _on_grid(cell: Cell, repeat: int, tried: Tried) -> Searcher:

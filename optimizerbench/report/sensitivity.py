@@ -1,15 +1,15 @@
 """How the settings that tuning tried did, along the step size."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_low
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from optimizerbench.records import as_setting, step_size_among
 from optimizerbench.report.tables import best_setting
-from optimizerbench.results import Results, checks
+from optimizerbench.results import Results
 from optimizerbench.results.flags import by_axis, searched_step_size
 from optimizerbench.results.store import Search, Trial
 
@@ -67,7 +67,7 @@ def sensitivity(results: Results, task: str, name: str) -> Sensitivity:
         best: dict[float, Point] = {}
         scored = [
             (trial, Point(value, share, _loss(trial.mean_log_loss, dtype)))
-            for trial, share in _shares(search, checks.without_checks(search, details))
+            for trial, share in _shares(search)
             if isinstance(value := by_axis(trial.setting).get(keyword), int | float) and value > 0
         ]
         for _, point in scored:
@@ -80,11 +80,20 @@ def sensitivity(results: Results, task: str, name: str) -> Sensitivity:
                 own += [
                     point._replace(value=by_axis(search.winner)[keyword])
                     for trial, point in scored
-                    if checks.differ_in_step_size_alone(trial.setting, search.winner, details)
+                    if _differ_in_step_size_alone(trial.setting, search.winner, details)
                 ]
             chosen += own[:1]
     points = [_median(at[value]) for value in sorted(at)]
     return Sensitivity(keyword, points, _median(chosen) if chosen else None)
+
+
+def _differ_in_step_size_alone(
+    one: dict[str, Any], other: dict[str, Any], details: Mapping[str, Any]
+) -> bool:
+    """Keywords that follow the step size are no axes, so they do not count."""
+    axes = details["space"].keys() - {searched_step_size(details)}
+    one, other = by_axis(one), by_axis(other)
+    return all(one.get(axis) == other.get(axis) for axis in axes)
 
 
 def _binned(value: float) -> float:
@@ -92,12 +101,13 @@ def _binned(value: float) -> float:
     return 10 ** (round(_BINS_A_DECADE * math.log10(value)) / _BINS_A_DECADE)
 
 
-def _shares(search: Search, trials: Sequence[Trial]) -> Iterator[tuple[Trial, float]]:
+def _shares(search: Search) -> Iterator[tuple[Trial, float]]:
     """Yield the best first. A stored rank counts wins over checks, so then only its order does."""
+    trials = search.trials[: len(search.trials) - search.checks]
     ranks, others = [trial.rank for trial in trials], len(trials) - 1
     for trial in sorted(trials, key=lambda trial: (-trial.rank, trial.mean_log_loss)):
         beaten = trial.rank
-        if len(trials) < len(search.trials):
+        if search.checks:
             beaten = sum(rank < trial.rank for rank in ranks) + (ranks.count(trial.rank) - 1) / 2
         yield trial, 100 * beaten / others if others else 100
 

@@ -84,6 +84,8 @@ class Search(_Document):
 
     winner: dict[str, Any]
     trials: tuple[Trial, ...] = ()
+    checks: int = 0
+    """So many of the last trials tested the winner's stability, on other seeds."""
 
 
 class CellRecord(_Document):
