@@ -9,7 +9,6 @@ import numpy as np
 from tqdm import tqdm
 
 from optimizerbench import field
-from optimizerbench.engine import gpu
 from optimizerbench.engine.timing import Timing, timing
 from optimizerbench.experiment import calls, units
 from optimizerbench.experiment.plan import Cell
@@ -65,7 +64,8 @@ class _Measuring:
     def __init__(self, run: Run, adamw: Entry, timeout: float | None, keep: Keep) -> None:
         self._task, self._name, self._keep = run.task.name, run.entry.name, keep
         limit = 2 * (timeout or units.run_limit(run))  # AdamW runs too.
-        self._units = [Unit(Call(functools.partial(_timed, run, adamw), limit), self._answered)]
+        placed = functools.partial(calls.placed, run, functools.partial(_timed, run, adamw))
+        self._units = [Unit(Call(placed, limit), self._answered)]
 
     def next_round(self, least: int) -> list[Unit]:
         taken, self._units = self._units, []
@@ -83,8 +83,6 @@ class _Measuring:
 def _timed(
     run: Run, adamw: Entry, device: str, overdue: bool
 ) -> Iterator[tuple[Timing | str, str]]:
-    calls._load(run)
-    device = gpu.device_for(run, device)
     yield timing(run, adamw, device), device.partition(":")[0]
 
 

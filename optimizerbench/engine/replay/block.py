@@ -100,8 +100,7 @@ class Block:
                 calls = [(kernels.interpreted(s, self.device), args) for s, (_, args) in stages]
             first_rows = [buffer[0] for buffer in self._tapes.values()]
             out = self._out[0, : 1 + len(trace.losses)]
-            taped = functools.partial(_call_each, [tape.bound(*call) for call in calls])
-            run = taped if self._on_network else self._one_by_one(calls)
+            run = _taped(calls) if self._on_network else self._one_by_one(calls)
             self._single_steps[key] = run, first_rows, out, after
         run, first_rows, out, after = self._single_steps[key]
         for row in first_rows:
@@ -117,11 +116,10 @@ class Block:
 
         `numbers` is [trace, column, run]. Losses after all runs have diverged are +inf.
         """
-        chunks = self._chunks
         self.pose(problems)
         placed = torch.from_numpy(numbers).to(self.device)
         out = self._out.new_full((len(self._traces), *self._out.shape[1:]), torch.inf)
-        for rows, chunk in chunks:
+        for rows, chunk in self._chunks:
             count = rows.stop - rows.start
             for buffer in self._tapes.values():
                 buffer[:count].copy_(placed[rows])
@@ -220,6 +218,10 @@ class Block:
 
 def _identity(slots: Slots) -> Hashable:
     return tuple((slot, id(buffer)) for slot, buffer in slots.items())
+
+
+def _taped(calls: _Calls) -> tape.Call:
+    return functools.partial(_call_each, [tape.bound(*call) for call in calls])
 
 
 def _call_each(calls: list[tape.Call]) -> None:
