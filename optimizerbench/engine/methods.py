@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optimizerbench.engine import construction, schedules
+from optimizerbench.engine import construction, known, schedules
 from optimizerbench.records import Run
 from optimizerbench.task import Instance, Problem
 from optimizerbench.usercode import source
@@ -64,10 +64,10 @@ def advance(
     """Make one update. The recorder gives its own way to `apply` a function to a count."""
     again = False
 
-    def evaluate(point: Sequence[Tensor], known: Tensor | None = None) -> Tensor:
+    def evaluate(point: Sequence[Tensor], given: Tensor | None = None) -> Tensor:
         def losses() -> tuple[Tensor, Tensor]:
             nonlocal again
-            loss = problem.loss_of(point, method.draw, again) if known is None else known
+            loss = problem.loss_of(point, method.draw, again) if given is None else given
             method.evaluations, again = method.evaluations + 1, True
             if run.measure != "master" or (master := method.master()) is None:
                 return loss, loss
@@ -97,7 +97,7 @@ class Stepper(Method):
     """A `torch.optim.Optimizer`."""
 
     def __init__(self, run: Run, problem: Problem) -> None:
-        self.convention = run.entry.convention
+        self.convention, self._is_library = run.entry.convention, run.entry.code.shipped
         self.params = problem.parameters()
         self.optimizer, self.own_step = construction.construct(run, problem, self.params)
         if not self.own_step and not hasattr(self.optimizer, "step"):
@@ -159,7 +159,9 @@ class Stepper(Method):
                 p.grad = None
 
     def _backward(self, loss: Tensor) -> None:
-        if self.convention.gradient == "first":
+        if self.convention.gradient == "first" and self._is_library:
+            known.backward(loss, self.params)
+        elif self.convention.gradient == "first":  # A hook on a node of autograd cannot be seen.
             loss.backward()
         elif self.convention.gradient == "create-graph":
             found = torch.autograd.grad(loss, self.params, create_graph=True, allow_unused=True)
@@ -183,8 +185,8 @@ class AskTell(Method):
     def update(self, evaluate: Evaluate) -> None:
         points = self.optimizer.ask()
         if torch.as_tensor(points[0]).dim():
-            known = self.problem.losses_of(points, self.draw)
-            pairs = zip(points, [None] * len(points) if known is None else known, strict=True)
+            given = self.problem.losses_of(points, self.draw)
+            pairs = zip(points, [None] * len(points) if given is None else given, strict=True)
             losses = torch.stack([evaluate(self._parameters(x), loss) for x, loss in pairs])
             self._best = flat(self._parameters(points[int(losses.argmin())]))
         else:

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from optimizerbench.engine import compiled, methods, training
+from optimizerbench.engine import compiled, known, methods, training
 from optimizerbench.engine.audit import audit
-from optimizerbench.engine.losses import kernels
 from optimizerbench.engine.losses.network import CompiledNetwork
 from optimizerbench.engine.losses.slope import Slope
 from optimizerbench.engine.record import Itinerary, Program, Trace
@@ -38,7 +37,7 @@ def train_recorded(run: Run) -> Result | None:
     try:
         block = _block(program, plan.traces)
         result = training.train(run, network, "compiled", "cpu", _Replayed(block, plan, network))
-    except (kernels.Unfit, Uncompilable):
+    except (known.Unfit, Uncompilable):
         return None
     if result.message:
         return None
@@ -90,7 +89,7 @@ class _Replayed(methods.Method):
     def _step(self) -> None:
         self._slots, out = self._block.step(*next(self._steps), self._slots)
         if out[0]:
-            raise kernels.Unfit("its graph does not cover this step")
+            raise known.Unfit("its graph does not cover this step")
         if id(self._slots) not in self._views:
             held = {slot.place: buffer[0] for slot, buffer in self._slots.items()}
             params = [held[f"{PARAMETERS}/{index}"] for index in range(len(self._gradients))]

@@ -6,7 +6,7 @@ import torch
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine import losses
+from optimizerbench.engine import known, losses
 from optimizerbench.engine.losses import kernels
 from optimizerbench.records import Run
 
@@ -54,6 +54,23 @@ def test_a_kernel_that_is_off_changes_no_result(name, monkeypatch):
 
 def test_a_second_derivative_is_refused_and_not_taken_for_zero():
     x = torch.ones(2, requires_grad=True)
-    loss = kernels.known([torch.tensor(1.0), torch.ones(2)], [x], lambda vector: [vector])
-    with pytest.raises(kernels.Unfit):
+    loss = known.loss([torch.tensor(1.0), torch.ones(2)], [x], lambda vector: [vector])
+    with pytest.raises(known.Unfit):
         torch.autograd.grad(loss, x, create_graph=True)
+
+
+@pytest.mark.parametrize("change", ["none", "hook", "earlier gradient", "frozen", "strided"])
+def test_a_known_gradient_reaches_the_weights_as_through_autograd(change):
+    def gradients(backward):
+        first = torch.ones(2, 2).t() if change == "strided" else torch.ones(2, 2)
+        weights = [x.requires_grad_() for x in (first, torch.ones(3), torch.ones(1))]
+        if change == "hook":
+            first.register_hook(lambda gradient: 2 * gradient)
+        first.grad = torch.ones(2, 2) if change == "earlier gradient" else None
+        first.requires_grad_(change != "frozen")
+        outputs = [torch.tensor(1.0), torch.arange(7.0)]
+        backward(known.loss(outputs, weights, lambda v: [v[:4].view(2, 2), v[4:], None]), weights)
+        found = [x.grad for x in weights]
+        return [g if g is None else (g.tolist(), g.stride(), g._is_view()) for g in found]
+
+    assert gradients(known.backward) == gradients(lambda loss, _: loss.backward())

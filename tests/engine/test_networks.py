@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 import optimizerbench as ob
 from optimizerbench import engine, field
-from optimizerbench.engine import dispatch, losses
-from optimizerbench.engine.losses import kernels, packed
+from optimizerbench.engine import dispatch, known, losses
+from optimizerbench.engine.losses import packed
 from optimizerbench.engine.replay import images, layers
 from optimizerbench.records import Run, as_setting
 
@@ -123,7 +123,7 @@ def test_an_awkward_network_compiles_to_its_eager_run(name, tmp_path, compiler):
 )
 def test_a_call_that_is_not_coordinatewise_is_refused(call):
     x = torch.ones(3)
-    with pytest.raises(kernels.Unfit), packed.Coordinatewise():
+    with pytest.raises(known.Unfit), packed.Coordinatewise():
         call(x)
 
 

@@ -2,9 +2,10 @@
 
 import contextlib
 
+from optimizerbench.engine import known
 from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.loop import Loop
-from optimizerbench.engine.losses import function, kernels, packed
+from optimizerbench.engine.losses import function, packed
 from optimizerbench.engine.losses.network import CompiledNetwork, why_no_kernel, why_not_compiled
 from optimizerbench.engine.training import train
 from optimizerbench.records import Result, Run
@@ -16,7 +17,7 @@ def run_on_kernels(run: Run) -> Result:
     """Compute a run on a function, on the CPU. If anything is amiss, the eager engine does."""
     if run.entry.convention.gradient != "create-graph":
         loop = Loop(run, function.CompiledFunction(run))
-        with contextlib.suppress(kernels.Unfit):
+        with contextlib.suppress(known.Unfit):
             loop.drive()
             if not loop.message:
                 return loop.result("eager", "cpu", "")
@@ -27,7 +28,7 @@ def train_compiled(run: Run, device: str) -> Result:
     """Train on packed weights if that is the same run, and else on the module's own tensors."""
     if packed.may_be_packed(run):
         network = packed.PackedNetwork(run, device)
-        with contextlib.suppress(kernels.Unfit):
+        with contextlib.suppress(known.Unfit):
             if network.plain and network.passes_trial(run):
                 with packed.Coordinatewise():
                     result = train(run, network, "compiled", device)
@@ -35,5 +36,5 @@ def train_compiled(run: Run, device: str) -> Result:
                     return result
     try:
         return train(run, CompiledNetwork(run, device), "compiled", device)
-    except kernels.Unfit as unfit:
+    except known.Unfit as unfit:
         return run_eagerly(run, device, str(unfit))

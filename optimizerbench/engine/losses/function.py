@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from optimizerbench.engine import known
 from optimizerbench.engine.losses import kernels
 from optimizerbench.records import Run
 from optimizerbench.task import Instance, problem_of
@@ -34,7 +35,7 @@ class CompiledFunction(Instance):
                 gradients = torch.autograd.grad(loss, points, materialize_grads=True)
                 expected.append(kernel.line.joined(gradients))
             _compare(expected, outputs)
-        return kernels.known(outputs, tensors, kernel.gradients)
+        return known.loss(outputs, tensors, kernel.gradients)
 
     def losses_of(self, points: Any, draw: int) -> Tensor | None:
         fits = isinstance(points, Tensor) and points.shape[1:] == self.start.shape
@@ -73,4 +74,4 @@ def _compare(expected: Sequence[Tensor], found: Sequence[Tensor]) -> None:
     for one, other in zip(expected, found, strict=True):
         size, gap = (float(x.detach().double().norm()) for x in (one, one - other))
         if not gap <= _CLOSE * size and (math.isfinite(size) or other.isfinite().all()):
-            raise kernels.Unfit("the compiled loss is off")
+            raise known.Unfit("the compiled loss is off")

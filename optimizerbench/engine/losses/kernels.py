@@ -23,11 +23,6 @@ from optimizerbench.task import Network, generators, instance, keeps_state
 from optimizerbench.usercode import source
 
 Part = Literal["gradient", "loss", "validation loss"]
-NO_SECOND_DERIVATIVES = "only the gradient is compiled, and it needs second derivatives"
-
-
-class Unfit(BaseException):
-    """Ends a run that the kernels cannot serve. An optimizer's `except Exception` lets it pass."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +46,9 @@ class Line:
         return torch.cat([tensors[index].flatten() for index in self.order])
 
     def views(self, vector: Tensor) -> list[Tensor]:
-        by_index = dict(zip(self.order, vector.split(self.sizes), strict=True))
+        if self.shapes == (vector.shape,):
+            return [vector]
+        by_index = dict(zip(self.order, vector.split_with_sizes(self.sizes), strict=True))
         return [by_index[index].view(shape) for index, shape in enumerate(self.shapes)]
 
 
@@ -240,27 +237,6 @@ class Kernel:
 def copy_into(held: Tensor, value: Tensor) -> None:
     if 0 not in held.stride():  # An expanded tensor cannot be written to, so it has not changed.
         held.copy_(value)
-
-
-def known(outputs: Sequence[Tensor], weights: Sequence[Tensor], share_out: Any) -> Tensor:
-    """Return a kernel's loss, which to autograd and the optimizer is like any other."""
-    loss, *gradient = (each.clone() for each in outputs)
-    return _Known.apply([loss, *gradient, share_out], *weights) if gradient else loss
-
-
-class _Known(torch.autograd.Function):
-    """A loss whose gradient is known already, as a vector and a way to share it out."""
-
-    @staticmethod
-    def forward(ctx: Any, known: list[Any], *weights: Tensor) -> Tensor:
-        loss, ctx.vector, ctx.share_out = known
-        return loss
-
-    @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise Unfit(NO_SECOND_DERIVATIVES)
-        return None, *ctx.share_out(ctx.vector * scale)
 
 
 def _forms(tensors: Sequence[Any]) -> list[Any]:

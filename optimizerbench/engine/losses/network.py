@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from optimizerbench.engine import known
 from optimizerbench.engine.losses import kernels
 from optimizerbench.records import Run
 from optimizerbench.task import Network, generators
@@ -20,7 +21,7 @@ def part_of(run: Run) -> kernels.Part:
 def why_not_compiled(run: Run, device: str = "cpu") -> str:
     convention = run.entry.convention
     if convention.gradient == "create-graph":
-        return f"on a network {kernels.NO_SECOND_DERIVATIVES}"
+        return f"on a network {known.NO_SECOND_DERIVATIVES}"
     if convention.takes.startswith("module"):
         return "it is given the module, and a compiled gradient would not see what it does to it"
     traced = kernels.trace(run.task, part_of(run), run.dtype, device)
@@ -35,11 +36,6 @@ def why_no_kernel(run: Run, device: str) -> str:
     return found if isinstance(found, str) else ""
 
 
-def _is_plain(weight: Tensor) -> bool:
-    hooked = weight._backward_hooks or weight._post_accumulate_grad_hooks
-    return weight.is_contiguous() and not hooked
-
-
 class CompiledNetwork(Network):
     def __init__(self, run: Run, device: str) -> None:
         super().__init__(run.task, run.seed, run.dtype, device)
@@ -49,7 +45,7 @@ class CompiledNetwork(Network):
         self._training = training
         self._validating = kernels.kernel(run.task, "validation loss", run.dtype, device)
         self._untrained = list(self.untrained().values())
-        self.plain = not training.unused and all(map(_is_plain, self._own))
+        self.plain = not training.unused and all(map(known.is_plain, self._own))
         """Other tensors can stand for its weights."""
         # A loss that draws from another generator fails the audit.
         self.stream.follow_only(generators.of_torch(device) if self._training.draws else [])
@@ -60,7 +56,7 @@ class CompiledNetwork(Network):
         if not (usual and self._put(tensors)):
             return super().training_loss(self._unpacked(tensors), batch, again)
         outputs = self._training(rest, [] if again else self._untrained)
-        return kernels.known(outputs, tensors, self._gradients)
+        return known.loss(outputs, tensors, self._gradients)
 
     def in_line(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Return flat views of one tensor for each weight, as `differentiate` takes them."""
@@ -70,7 +66,7 @@ class CompiledNetwork(Network):
         """Return the loss of the next batch and fill in its gradients, with no autograd."""
         rest = [*self._untrained, *tree_leaves(self.batch(draw))]
         if not self._training.takes(rest):
-            raise kernels.Unfit("a batch has another form")
+            raise known.Unfit("a batch has another form")
         torch.cat(weights, out=self._training.vector)
         with self.stream.drawing(fresh=True):
             loss, gradient = self._training(rest, self._untrained)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from optimizerbench.engine import construction, methods
+from optimizerbench.engine import construction, known, methods
 from optimizerbench.engine.loop import raise_if_machines_fault
 from optimizerbench.engine.losses import kernels
 from optimizerbench.engine.losses.network import CompiledNetwork
@@ -61,7 +61,7 @@ class Coordinatewise(TorchFunctionMode):
             elif len(args) == _OF_SEVERAL.get(name) and torch.is_tensor(args[1]):
                 pass
             elif _holds_vectors((args, kwargs, result)):
-                raise kernels.Unfit(f"{name} is not coordinatewise")
+                raise known.Unfit(f"{name} is not coordinatewise")
         return result
 
 
