@@ -1,5 +1,6 @@
 """A user's module as a task, against a loop written by hand."""
 
+import dataclasses
 import functools
 import math
 import runpy
@@ -11,8 +12,10 @@ import torch
 
 import optimizerbench as ob
 from optimizerbench import engine, field
+from optimizerbench.experiment.plan import plan
 from optimizerbench.optim import ESGD
 from optimizerbench.records import Run, as_setting
+from optimizerbench.suite import FIRST_TUNING_SEED, read_suite
 
 NET = """import torch
 from torch import nn
@@ -257,3 +260,16 @@ def test_a_schedule_is_part_of_the_key():
     run = Run(field.get_entry("sgd"), (), ob.get_task("sphere-4"), 0)
     others = [Run(run.entry, (), run.task, 0, **c) for c in ({"schedule": "wsd"}, {"warmup": 0.1})]
     assert len({each.cell_key for each in (run, *others)}) == 3
+
+
+@pytest.mark.parametrize("name", ["adamw", "schedulefreeadamw"])
+def test_a_tuning_run_is_validated_only_at_its_end_and_is_otherwise_the_same(net, name):
+    (cell,) = plan(read_suite("train", optimizers=[name], tasks=[str(net)], steps=STEPS))
+    tuning = cell.run(as_setting({"lr": 0.02}), FIRST_TUNING_SEED)
+    short, full = engine.compute(
+        [tuning, dataclasses.replace(tuning, tuning=False)], "eager", "cpu"
+    )
+    assert (tuning.cell_key, cell.sample.tuning) == (cell.key, False)
+    np.testing.assert_array_equal(short.history, full.history)
+    np.testing.assert_array_equal(short.validation, [math.nan] * 9 + [full.validation[-1]])
+    assert (short.status, math.isnan(short.metric), full.metric > 0) == ("completed", True, True)

@@ -12,6 +12,7 @@ from optimizerbench.engine.dispatch import (
     why_not_compiled,
 )
 from optimizerbench.engine.gpu import device_for
+from optimizerbench.engine.losses import goes_together
 
 __all__ = [
     "Refuted",
@@ -22,6 +23,7 @@ __all__ = [
     "compute",
     "device_for",
     "estimated_seconds",
+    "goes_together",
     "prepare",
     "resolve_device",
     "share_graphs",

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from optimizerbench.engine.audit import audit
-from optimizerbench.engine.loop import raise_if_machines_fault, status
+from optimizerbench.engine.loop import history_of, raise_if_machines_fault, status
 from optimizerbench.engine.record import Itinerary, Program, Trace, Untraceable
 from optimizerbench.engine.replay import Block, Uncompilable, make_kernels
 from optimizerbench.errors import HarnessError
@@ -161,14 +161,12 @@ def _run_blocks(
         tape = np.stack([plans[index].tape for index in members], axis=-1)
         losses, faults = block.run([draw(runs[index].seed) for index in members], tape)
         for run, raw, fault in zip(runs[start : start + size], losses, faults, strict=False):
-            finite = np.logical_and.accumulate(np.isfinite(raw[: run.steps]))
-            history = np.where(finite, raw[: run.steps], np.inf).astype(run.dtype)
-            first = fault.argmax()
+            history, first = history_of(run, raw), fault.argmax()
             # A fault in an update that comes after the run's end is of no matter.
             if (
                 fault[first]
                 and spent[first] < run.steps - 1
-                and finite[spent[first]] | (first == 0)
+                and np.isfinite(history[spent[first]]) | (first == 0)
             ):
                 yield traces[first].why_fault
             else:

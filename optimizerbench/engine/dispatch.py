@@ -113,7 +113,7 @@ def compute(runs: Sequence[Run], engine: EngineName, device: str, why: str = "")
     on_kernels = not (wholly_eager or runs[0].task.anatomy)
     if on_kernels and device == "cpu" and not missing_compiler(device):
         with gpu.computing(device):
-            return [losses.run_on_kernels(run) for run in runs]
+            return losses.run_on_kernels(runs)
     return [_eagerly(run, device) for run in runs]
 
 

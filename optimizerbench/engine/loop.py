@@ -49,8 +49,7 @@ class Loop:
         """With `finishes_last_update`, hear that the last update asked for more than was left."""
 
     def result(self, engine: EngineName, device: str, why: str, **more: Any) -> Result:
-        history = np.full(self.run.steps, np.inf, self.run.dtype)
-        history[: len(self.losses)] = self.losses
+        history = history_of(self.run, np.array(self.losses))
         outcome = status(more.get("validation", history), self.message)
         return Result(history, outcome, engine, device, self.message, why, **more)
 
@@ -104,6 +103,15 @@ class Loop:
         spent = len(self.losses) == self.run.steps and not self.finishes_last_update
         self._end_if(self.diverged or spent)
         return loss
+
+
+def history_of(run: Run, losses: np.ndarray) -> np.ndarray:
+    """Return `steps` losses, which are +inf from the first that is missing or not finite."""
+    kept = losses[: run.steps]
+    kept = kept[np.logical_and.accumulate(np.isfinite(kept))]
+    history = np.full(run.steps, np.inf, run.dtype)
+    history[: len(kept)] = kept
+    return history
 
 
 def status(losses: np.ndarray, message: str = "") -> Status:

@@ -104,10 +104,14 @@ class _Training(Loop):
         due = sum(mark <= len(self.losses) for mark in self.marks) - len(self.validation)
         if not due:
             return
+        last = len(self.validation) + due == len(self.marks)
+        if self.run.tuning and not last:
+            self.validation += [math.nan] * due
+            return
         point = self.method.delivered()
         try:
             self.validation += [self._network.validate(point)] * due
-            if len(self.validation) == len(self.marks) and hasattr(self._network.file, "metric"):
+            if last and not self.run.tuning and hasattr(self._network.file, "metric"):
                 self.metric = self._network.validate(point, "metric")
         except Exception as error:
             raise_if_machines_fault(error)

@@ -86,7 +86,9 @@ def compute(
     """
     try:
         if overdue or name == "eager":
-            yield from (engine.compute([run], name, device, why) for run in runs)
+            together = engine.goes_together(runs[0]) and not overdue
+            for piece in [runs] if together else [[run] for run in runs]:
+                yield engine.compute(piece, name, device, why)
         else:
             yield from engine.compiled_in_pieces(runs, device, why)
         yield _read(runs[0])

@@ -26,7 +26,7 @@ from optimizerbench.records import (
     digest,
 )
 from optimizerbench.results.store import Described, Manifest, Search
-from optimizerbench.suite import STORED, Suite
+from optimizerbench.suite import FIRST_TUNING_SEED, STORED, Suite
 from optimizerbench.task import distinct, get_task
 from optimizerbench.usercode import source
 
@@ -58,7 +58,7 @@ class Cell:
     def run(self, setting: Setting, seed: int) -> Run:
         suite = self.suite
         protocol = suite.steps, suite.dtype, suite.measure, suite.schedule, suite.warmup
-        return Run(self.entry, setting, self.task, seed, *protocol)
+        return Run(self.entry, setting, self.task, seed, *protocol, seed >= FIRST_TUNING_SEED)
 
     @functools.cached_property
     def searched(self) -> Space:

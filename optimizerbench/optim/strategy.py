@@ -125,7 +125,9 @@ class Strategy(ABC):
         if self._inside.all():
             return z
         repaired = self._whiten(correction).add_(z)
-        return repaired.mul_((length(z) / length(repaired)).clamp(max=1)).nan_to_num_()
+        repaired.mul_((length(z) / length(repaired)).clamp(max=1)).nan_to_num_()
+        # The others keep their bits and their layout, or a run would hang on its company.
+        return torch.where(self._inside, z, repaired, out=z)
 
     def _recombine(self, rows: Tensor) -> Tensor:
         return self._weights @ rows[:, : self._parents]

@@ -228,11 +228,13 @@ class Run:
     schedule: Schedule = "constant"
     warmup: float = 0.0
     """A share of the steps."""
+    tuning: bool = field(default=False, metadata=NOT_IN_KEY)
+    """It only ranks a setting, so a network is validated at the end alone, and has no metric."""
 
     @property
     def cell(self) -> "Run":
         """What runs must share to be computed together: all but the setting and the seed."""
-        return replace(self, setting=(), seed=0)
+        return replace(self, setting=(), seed=0, tuning=False)
 
     @property
     def revision(self) -> int:

@@ -1,20 +1,27 @@
 """A task's loss and gradient, compiled once, serve every optimizer's own eager step."""
 
 import contextlib
+from collections.abc import Sequence
 
 from optimizerbench.engine import known
 from optimizerbench.engine.eager import run_eagerly
 from optimizerbench.engine.loop import Loop
-from optimizerbench.engine.losses import function, packed
+from optimizerbench.engine.losses import function, packed, together
 from optimizerbench.engine.losses.network import CompiledNetwork, why_no_kernel, why_not_compiled
+from optimizerbench.engine.losses.together import goes_together
 from optimizerbench.engine.training import train
 from optimizerbench.records import Result, Run
 
-__all__ = ["run_on_kernels", "train_compiled", "why_no_kernel", "why_not_compiled"]
+__all__ = ["goes_together", "run_on_kernels", "train_compiled", "why_no_kernel", "why_not_compiled"]
 
 
-def run_on_kernels(run: Run) -> Result:
-    """Compute a run on a function, on the CPU. If anything is amiss, the eager engine does."""
+def run_on_kernels(runs: Sequence[Run]) -> list[Result]:
+    """Compute runs on a function, on the CPU. If anything is amiss, the eager engine does."""
+    found = together.run_together(runs) if goes_together(runs[0]) else [None] * len(runs)
+    return [result or _alone(run) for run, result in zip(runs, found, strict=True)]
+
+
+def _alone(run: Run) -> Result:
     if run.entry.convention.gradient != "create-graph":
         loop = Loop(run, function.CompiledFunction(run))
         with contextlib.suppress(known.Unfit):
