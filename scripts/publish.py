@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import findings
+from PIL import Image
 from study import RESULTS
 
 import optimizerbench as ob
@@ -57,7 +58,7 @@ def _publish_suite(args: argparse.Namespace) -> None:
     commit = args.commit or subprocess.check_output(head, text=True).strip()
     about = Provenance(command=args.command, commit=commit, hardware=args.hardware, time=args.time)
     out = args.root / "published" / args.name
-    publish(ob.load(args.folder), out, about, args.seeds)
+    publish(ob.load(args.folder), out, about, args.seeds, args.searches)
     total = _size(out.parent)
     print(f"{out}: {_size(out) / 1e6:.2f} MB; all suites: {total / 1e6:.2f} MB")
     if total > MOST_BYTES:
@@ -80,8 +81,6 @@ def _measure_costs(args: argparse.Namespace) -> None:
 
 
 def _write_tables(args: argparse.Namespace) -> None:
-    from optimizerbench.report.figures import write_figures
-
     for suite, results in suites(args.root).items():
         folder = args.root / "tables" / suite
         folder.mkdir(parents=True, exist_ok=True)
@@ -89,10 +88,22 @@ def _write_tables(args: argparse.Namespace) -> None:
             (folder / name).write_text(text, "utf-8", newline="\n")
         print(folder)
         if not args.no_figures:
-            print(write_figures(results, args.root / "figures" / suite)[0].parent)
+            _write_figures(results, args.root / "figures" / suite)
     for page, text in findings.pages() if args.root.resolve() == RESULTS else ():
         page.write_text(text, "utf-8", newline="\n")
         print(page)
+
+
+def _write_figures(results: Results, folder: Path) -> None:
+    """Keep them as PNG in 256 colours, which is an eighth of the size of all three formats."""
+    for path in ob.write_figures(results, folder):
+        if path.suffix == ".png":
+            Image.open(path).convert("RGB").quantize(dither=Image.Dither.NONE).save(
+                path, optimize=True
+            )
+        else:
+            path.unlink()
+    print(folder)
 
 
 def _write_animation(args: argparse.Namespace) -> None:
@@ -111,6 +122,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     suite.add_argument("--time", required=True, help="how long it took")
     suite.add_argument("--commit", help="the commit that it ran at (default: HEAD)")
     suite.add_argument("--seeds", type=int, default=HISTORY_SEEDS, help="histories to keep")
+    suite.add_argument("--searches", type=int, help="searches whose trials to keep (default: all)")
     suite.set_defaults(execute=_publish_suite)
     costs = commands.add_parser("costs", help="measure the costs of published/NAME again")
     costs.add_argument("name", metavar="NAME")

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ import optimizerbench as ob
 from optimizerbench import resources
 from optimizerbench.report import TABLES
 from optimizerbench.report.pagedata import page_data
+from optimizerbench.report.sensitivity import sensitivity
 from optimizerbench.results import publish
 from optimizerbench.results.published import coding
 
@@ -139,6 +141,26 @@ def test_publishing_again_gives_the_same_bytes(folder, published, tmp_path):
         {p.name: p.read_bytes() for p in f.iterdir()} for f in (tmp_path, published.folder)
     )
     assert again == first
+
+
+def test_thinned_trials_leave_every_table_and_the_chosen_setting_as_they_were(tmp_path):
+    suite = SUITE | {"optimizers": ["sgd", "adam"], "tuning": {"budget": 9, "repeats": 4}}
+    folder = ob.run(suite, tmp_path / "run", jobs=0, engine="eager")
+    thin = publish(folder, tmp_path / "thin", PROVENANCE, searches=1)
+    assert thin.ranking() == folder.ranking()
+    for name in TABLES:
+        assert ob.table_of(thin, name) == ob.table_of(folder, name)
+    for cell in itertools.product(folder.tasks, folder.optimizers):
+        searches = thin.searches(*cell)
+        *cut, whole = sorted(len(search.trials) for search in searches)
+        assert (max(cut) <= 3, whole) == (True, 9)
+        assert {len(search.trials) + search.left_out for search in searches} == {9}
+        assert sensitivity(thin, *cell).chosen == sensitivity(folder, *cell).chosen
+        for one, other in zip(searches, folder.searches(*cell), strict=True):
+            kept, tried = ([t.setting["lr"] for t in s.trials] for s in (one, other))
+            assert (min(kept), max(kept), one.winner) == (min(tried), max(tried), other.winner)
+    with pytest.raises(ob.InputError, match="at least 1 search"):
+        publish(folder, tmp_path / "thin", PROVENANCE, searches=0)
 
 
 def test_skipped_stopped_and_failed_cells_are_kept(tmp_path):

@@ -10,7 +10,7 @@ from optimizerbench import field
 from optimizerbench.experiment.adaptive import Outcome, propose
 from optimizerbench.field.kinds import adaptive_space
 from optimizerbench.report.sensitivity import sensitivity
-from optimizerbench.report.tables import best_setting
+from optimizerbench.results.searches import best_setting
 from optimizerbench.results.store import Search, Trial
 
 

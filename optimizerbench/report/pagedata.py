@@ -12,6 +12,7 @@ from optimizerbench.report.pagetables import amount, effect_tables
 from optimizerbench.report.query import in_order
 from optimizerbench.results import Published, Results, views
 from optimizerbench.results.flags import KINDS
+from optimizerbench.results.searches import best_setting
 
 Json = dict[str, Any]
 
@@ -88,7 +89,7 @@ def _task(results: Results, task: str) -> Json:
     outcomes = plotdata.outcomes(results, task)
     cells = []
     for name, (low, median, high) in zip(names, curves, strict=True):
-        setting, wins = tables.best_setting(results.searches(task, name))
+        setting, wins = best_setting(results.searches(task, name))
         cells.append(
             {
                 "name": name,

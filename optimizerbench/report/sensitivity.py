@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optimizerbench.records import as_setting, step_size_among
-from optimizerbench.report.tables import best_setting
 from optimizerbench.results import Results
-from optimizerbench.results.flags import by_axis, searched_step_size
+from optimizerbench.results.searches import best_setting, by_axis, searched_step_size
 from optimizerbench.results.store import Search, Trial
 
 SHARE = "% of other settings beaten"
@@ -63,7 +62,7 @@ def sensitivity(results: Results, task: str, name: str) -> Sensitivity:
     winner, dtype = best_setting(searches)[0], results.suite.dtype
     at: dict[float, list[Point]] = {}
     chosen = []
-    for search in searches:
+    for search in (search for search in searches if not search.left_out):
         best: dict[float, Point] = {}
         scored = [
             (trial, Point(value, share, _loss(trial.mean_log_loss, dtype)))

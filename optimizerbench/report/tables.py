@@ -1,7 +1,6 @@
 """The tables that `rank` prints. Each takes the results on one kind of task, and a `Query`."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,13 +9,12 @@ import numpy as np
 
 from optimizerbench.errors import unknown
 from optimizerbench.ranking import Standings, statistics
-from optimizerbench.records import Setting, as_setting
 from optimizerbench.report import captions, effect_tables, effects, notes, plotdata
 from optimizerbench.report.query import Query, in_order
 from optimizerbench.report.table import Amount, Table, Value
 from optimizerbench.results import Results, views
 from optimizerbench.results.flags import KINDS
-from optimizerbench.results.store import Search
+from optimizerbench.results.searches import best_setting
 
 Success = tuple[Amount, Amount | None]
 """The share of seeds that reach a target, and the evaluations that it took them."""
@@ -110,21 +108,6 @@ def _title(what: str, results: Results, query: Query, standings: Standings) -> s
         target = views.default_target(training) if query.target is None else query.target
         view = f" by evaluations to {captions.target(target, training)}"
     return f"{what}{view}, higher is better (seeds: {seeds}, steps: {steps})"
-
-
-def best_setting(searches: Sequence[Search]) -> tuple[Setting, int]:
-    """Return the setting that won most searches, and how many. A tie goes to the lower loss.
-
-    A winner that has stepped back from divergence was never scored, and loses a tie.
-    """
-    wins = Counter(as_setting(search.winner) for search in searches)
-    scores: dict[Setting, list[float]] = {}
-    for search in searches:
-        for trial in search.trials:
-            if trial.setting == search.winner:
-                scores.setdefault(as_setting(trial.setting), []).append(trial.mean_log_loss)
-    best = min(wins, key=lambda setting: (-wins[setting], np.mean(scores.get(setting, np.inf))))
-    return best, wins[best]
 
 
 def _settings(results: Results, query: Query) -> Table:

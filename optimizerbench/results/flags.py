@@ -1,9 +1,9 @@
 """Reasons to read a rank with care."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from optimizerbench.results.folder import Folder
+from optimizerbench.results.searches import by_axis, searched_step_size
 from optimizerbench.results.views import Quantity
 
 KINDS = {
@@ -67,20 +67,3 @@ def _edges(results: Folder, task: str, name: str) -> Iterator[str]:
 
 def _share(count: int, searches: int) -> str:
     return f" in {count} of {searches} searches" if searches > 1 else ""
-
-
-def searched_step_size(details: Mapping[str, Any]) -> str:
-    """Return the step size whose values the adaptive search chose, or an empty string."""
-    kinds = details.get("kinds", {})
-    return next((axis for axis, kind in kinds.items() if kind == "step size"), "")
-
-
-def by_axis(setting: dict[str, Any]) -> dict[str, Any]:
-    """Return a setting with a key for each entry of a pair: `betas[0]`, `betas[1]`."""
-    flat: dict[str, Any] = {}
-    for keyword, value in setting.items():
-        if isinstance(value, list | tuple):
-            flat |= {f"{keyword}[{index}]": entry for index, entry in enumerate(value)}
-        else:
-            flat[keyword] = value
-    return flat

@@ -19,6 +19,7 @@ from optimizerbench.results.published.archive import (
     PublishedCell,
 )
 from optimizerbench.results.reading import Results
+from optimizerbench.results.searches import searched_step_size, thinned
 from optimizerbench.results.store import CellRecord, Manifest
 from optimizerbench.results.views import STANDARD_TARGETS, Quantity, checkpoints, standard_measures
 
@@ -111,18 +112,27 @@ class Published(Results):
 
 
 def publish(
-    results: Results, out: str | Path, provenance: Provenance, seeds: int = HISTORY_SEEDS
+    results: Results,
+    out: str | Path,
+    provenance: Provenance,
+    seeds: int = HISTORY_SEEDS,
+    searches: int | None = None,
 ) -> Published:
-    """Write a finished folder's published form, with the histories of its first `seeds` seeds."""
+    """Write a finished folder's published form, with the histories of its first `seeds` seeds.
+
+    With `searches`, only so many of a cell keep all their trials.
+    """
     archive = Archive(out)
     _check(results, archive.folder, seeds)
+    if searches is not None and searches < 1:
+        raise InputError(f"the trials of at least 1 search are needed, not {searches}")
     seeds = min(seeds, results.suite.seeds)
     # The index is removed first and written last, so that half of a new suite is never read.
     (archive.folder / INDEX).unlink(missing_ok=True)
     for stale in archive.folder.glob("*.npz"):
         stale.unlink()
     for task in results.tasks:
-        cells = [_cell(results, record) for record in results.records(task).values()]
+        cells = [_cell(results, record, searches) for record in results.records(task).values()]
         arrays = _arrays(results, task, seeds) if results.ranked(task) else {}
         archive.write_task(task, cells, arrays)
     archive.write_costs(costs_of(results))
@@ -156,10 +166,14 @@ def _check(results: Results, out: Path, seeds: int) -> None:
             raise InputError(f"{task} is not finished: it lacks {', '.join(missing)}")
 
 
-def _cell(results: Results, record: CellRecord) -> PublishedCell:
+def _cell(results: Results, record: CellRecord, searches: int | None) -> PublishedCell:
     task, name = record.task, record.optimizer
     if name not in results.ranked(task):
         return PublishedCell(record=record, statuses=[], messages=[])
+    if searches:
+        step_size = searched_step_size(results.manifest.optimizers[name].details)
+        kept = thinned(results.searches(task, name), searches, step_size)
+        record = record.model_copy(update={"searches": kept})
     statuses, messages = results.statuses(task, name), results.messages(task, name)
     return PublishedCell(record=record, statuses=statuses, messages=messages)
 

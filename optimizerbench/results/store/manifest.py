@@ -86,6 +86,8 @@ class Search(_Document):
     trials: tuple[Trial, ...] = ()
     checks: int = 0
     """So many of the last trials tested the winner's stability, on other seeds."""
+    left_out: int = 0
+    """So many of its trials were not published."""
 
 
 class CellRecord(_Document):
@@ -108,4 +110,4 @@ class CellRecord(_Document):
     @property
     def settings_tried(self) -> int:
         """The number of settings that each search chose from."""
-        return max((len(search.trials) or 1 for search in self.searches), default=0)
+        return max((len(s.trials) + s.left_out or 1 for s in self.searches), default=0)

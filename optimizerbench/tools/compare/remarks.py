@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from optimizerbench.records import as_setting
 from optimizerbench.report import captions, notes
-from optimizerbench.report.tables import best_setting
+from optimizerbench.results.searches import best_setting
 from optimizerbench.tools.compare.placings import Placings
 
 
