@@ -152,8 +152,8 @@ def test_thinned_trials_leave_every_table_and_the_chosen_setting_as_they_were(tm
         assert ob.table_of(thin, name) == ob.table_of(folder, name)
     for cell in itertools.product(folder.tasks, folder.optimizers):
         searches = thin.searches(*cell)
-        *cut, whole = sorted(len(search.trials) for search in searches)
-        assert (max(cut) <= 3, whole) == (True, 9)
+        counts = [len(search.trials) for search in searches]
+        assert (counts[0], sorted(counts)[1] <= 3) == (9, True)
         assert {len(search.trials) + search.left_out for search in searches} == {9}
         assert sensitivity(thin, *cell).chosen == sensitivity(folder, *cell).chosen
         for one, other in zip(searches, folder.searches(*cell), strict=True):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from optimizerbench.engine import estimated_seconds
+from optimizerbench.engine import estimated_seconds, goes_together
 from optimizerbench.field import squared_side
 from optimizerbench.records import EngineName, Run
 from optimizerbench.results.store import Pair
@@ -26,9 +26,9 @@ def run_limit(run: Run) -> float:
 
 
 def unit_limit(runs: Sequence[Run], engine: EngineName, device: str, each: float) -> float:
-    """Return how long a worker may stay silent. Eager runs report one by one."""
+    """Return how long a worker may stay silent. Eager runs report one by one, but for a batch."""
     if engine == "eager":
-        return each
+        return each * (len(runs) if goes_together(runs[0]) else 1)
     if runs[0].task.anatomy:  # The audit trains the network twice over, too.
         return (len(runs) + 2) * each + _COMPILING_LIMIT
     estimate = len(runs) * estimated_seconds(runs[0], engine, device)

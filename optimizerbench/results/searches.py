@@ -43,14 +43,13 @@ def by_axis(setting: dict[str, Any]) -> dict[str, Any]:
 
 
 def thinned(searches: Sequence[Search], whole: int, step_size: str) -> tuple[Search, ...]:
-    """Keep the trials of `whole` searches: that of the best setting, and the first others.
+    """Keep the trials of the first `whole` searches, and of the first with the best setting.
 
     The rest keep their winner's trial and the ends of their range, which the tables need.
     """
-    best = best_setting(searches)[0]
-    order = sorted(searches, key=lambda search: as_setting(search.winner) != best)
-    kept = {id(search) for search in order[:whole]}
-    return tuple(search if id(search) in kept else _cut(search, step_size) for search in searches)
+    winners = [as_setting(search.winner) for search in searches]
+    kept = {*range(whole), winners.index(best_setting(searches)[0])}
+    return tuple(s if index in kept else _cut(s, step_size) for index, s in enumerate(searches))
 
 
 def _cut(search: Search, step_size: str) -> Search:
@@ -58,4 +57,4 @@ def _cut(search: Search, step_size: str) -> Search:
     ends = {sizes.index(end(sizes)) for end in (min, max) if sizes and step_size}
     numbered = enumerate(search.trials)
     trials = tuple(t for index, t in numbered if index in ends or t.setting == search.winner)
-    return search.model_copy(update={"trials": trials, "left_out": len(sizes) - len(trials)})
+    return Search(winner=search.winner, trials=trials, left_out=len(sizes) - len(trials))

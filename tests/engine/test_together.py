@@ -9,6 +9,7 @@ import pytest
 import optimizerbench as ob
 from optimizerbench import engine, field
 from optimizerbench.engine import losses
+from optimizerbench.experiment import units
 from optimizerbench.optim.strategy import Strategy
 from optimizerbench.records import Run, as_setting
 
@@ -50,6 +51,15 @@ def test_sixteen_seeds_take_one_call_a_generation(monkeypatch):
     monkeypatch.setattr(Strategy, "tell", lambda s, x: shapes.append(x.shape) or real(s, x))
     together(runs_of("sep-cma-es", "rosenbrock-37", [{"sigma": 1.0}], range(16), steps=42))
     assert shapes == [(16, 14)] * 3
+
+
+def test_a_large_population_is_not_padded_and_a_unit_gets_the_time_of_all_its_runs(monkeypatch):
+    shapes, real = [], Strategy.tell
+    monkeypatch.setattr(Strategy, "tell", lambda s, x: shapes.append(x.shape) or real(s, x))
+    runs = runs_of("sep-cma-es", "rosenbrock-37", [{"population": 2000}], range(2))
+    together(runs)
+    assert shapes == [(1, 2000)] * 2
+    assert units.unit_limit(runs, "eager", "cpu", 5.0) == 10
 
 
 def test_a_run_that_raises_or_diverges_takes_no_other_along():

@@ -1,10 +1,9 @@
 """Runs of the CMA family on a function, advanced together as one batch.
 
-A batch's rounding depends on its size and on a run's place in it. So the size follows from the task
-and the place from the run, and no history depends on its company.
+A batch's rounding depends on its size and on a run's place in it. So both follow from the run
+alone, and no history depends on its company.
 """
 
-import collections
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -27,7 +26,7 @@ _MOST_RUNS, _MOST_NUMBERS = 16, 100_000
 
 def goes_together(run: Run) -> bool:
     ours = run.entry.code.shipped and run.entry.convention.call == "ask-tell"
-    return ours and run.measure == "evaluated"
+    return ours and run.measure == "evaluated" and not run.task.anatomy
 
 
 def run_together(runs: Sequence[Run]) -> list[Result | None]:
@@ -37,17 +36,18 @@ def run_together(runs: Sequence[Run]) -> list[Result | None]:
 
 
 def _size(run: Run) -> int:
-    dim = run.task.dim
-    rows = default_population(dim) + dim * issubclass(source.load(run.entry.code), CMAES)
+    dim, asked = run.task.dim, (dict(run.entry.fixed) | dict(run.setting)).get("population")
+    population = asked if type(asked) is int and asked > 0 else default_population(dim)
+    rows = population + dim * issubclass(source.load(run.entry.code), CMAES)
     return max(1, min(_MOST_RUNS, _MOST_NUMBERS // (rows * dim)))
 
 
 def _blocks(runs: Sequence[Run]) -> Iterator[Sequence[Run | None]]:
-    size = _size(runs[0])
-    kinds: dict[str, list[list[Run]]] = collections.defaultdict(lambda: [[] for _ in range(size)])
+    kinds: dict[str, list[list[Run]]] = {}
     for run in runs:
         kind = [(name, type(value) if name == "sigma" else value) for name, value in run.setting]
-        kinds[repr(kind)][(run.seed + int(digest(repr(run.setting)), 16)) % size].append(run)
+        places = kinds.setdefault(repr(kind), [[] for _ in range(_size(run))])
+        places[(run.seed + int(digest(repr(run.setting)), 16)) % len(places)].append(run)
     for places in kinds.values():
         yield from itertools.zip_longest(*places)
 

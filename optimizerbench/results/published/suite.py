@@ -120,7 +120,7 @@ def publish(
 ) -> Published:
     """Write a finished folder's published form, with the histories of its first `seeds` seeds.
 
-    With `searches`, only so many of a cell keep all their trials.
+    With `searches`, only so many of a cell, and that of its best setting, keep all their trials.
     """
     archive = Archive(out)
     _check(results, archive.folder, seeds)
