@@ -69,6 +69,23 @@ VARIANTS = {
     },
 }
 
+ON_THE_GRID = {
+    "tuning": {"method": "grid", "budget": 8, "seeds": 3, "repeats": 1},
+    "optimizers": [
+        "all",
+        # These two ignore lr.
+        {
+            "optimizer": "a2grad",
+            "space": {
+                "lr": {"tune": False},
+                "beta": {"geomspace": [0.0078125, 1e4, 16]},
+                "lips": [1e-3, 0.1, 10],
+            },
+        },
+        {"optimizer": "adafactor", "fixed": {"relative_step": False}},
+    ],
+}
+
 
 def ranked(histories: Mapping[str, np.ndarray], suite: Suite) -> Standings:
     won = ranking.beats(list(histories.values()), suite.tie_tolerance)
@@ -116,8 +133,23 @@ def engines(out: Path, jobs: int | None) -> Rows:
         yield from rows_of(ranked(histories, suite), task=task.name, engine=engine)
 
 
+def on_the_grid(out: Path, jobs: int | None) -> Rows:
+    """Rank the field of `all` as the article's whole grid tunes it."""
+    return ranks_of(ob.run("all", out, jobs=jobs, **ON_THE_GRID))
+
+
+def ranks_of(results: Results) -> Rows:
+    yield from rows_of(results.standings(), task="overall")
+    for task in results.tasks:
+        medians = np.median(results.final_losses(task), axis=1).tolist()
+        losses = dict(zip(results.ranked(task), medians, strict=True))
+        for row in rows_of(results.standings(task), task=task):
+            yield row | {"loss": losses[row["optimizer"]]}
+
+
 def main() -> None:
-    names = [*VARIANTS, "engines"]
+    others = {"engines": engines, "all-on-the-grid": on_the_grid}
+    names = [*VARIANTS, *others]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", metavar="NAME", nargs="*", help=f"default: {' '.join(names)}")
     parser.add_argument("--out", type=Path, default=RESULTS / "study-runs", help="keeps the runs")
@@ -126,8 +158,8 @@ def main() -> None:
     for name in set(args.names).difference(names):
         parser.error(f"there is no study named {name!r}")
     for name in args.names or names:
-        if name == "engines":
-            rows = engines(args.out / "eager", args.jobs)
+        if name in others:
+            rows = others[name](args.out / name, args.jobs)
         else:
             rows = vary(VARIANTS[name], args.out, args.jobs)
         pd.DataFrame(rows).to_csv(path := RESULTS / "study" / f"{name}.csv", index=False)

@@ -93,26 +93,6 @@ def twice(suite: Suite, args: argparse.Namespace) -> Lines:
     yield from endings(results)
 
 
-def among_published(suite: Suite, args: argparse.Namespace) -> Lines:
-    """The intervals of some optimizers, with the rest of the published field around them."""
-    published = ob.load(args.suite)
-    seeds, planned = published.history_seeds, read_suite(args.suite).repeats
-    results = run(read_suite(suite, seeds=seeds), args)
-    sources = dict.fromkeys(published.standings().names, published)
-    sources |= dict.fromkeys(results.optimizers, results)
-    won = [
-        ranking.beats([source.histories(task, name) for name, source in sources.items()])
-        for task in results.tasks
-    ]
-    standings = Standings(list(sources), won, repeats := results.suite.repeats)
-    margin = np.median([standings.margin[name] for name in results.optimizers])
-    per_deviation = [stats.t.isf(LEVEL / 2, n - 1) / np.sqrt(n) for n in (repeats, planned)]
-    yield f"median interval: ±{margin:.1f} ranks of {len(sources)}, from {repeats} searches"
-    in_full = margin * per_deviation[1] / per_deviation[0]
-    yield f"with the same spread, {planned} searches give ±{in_full:.1f}"
-    yield from endings(results)
-
-
 def once(suite: Suite, args: argparse.Namespace) -> Lines:
     """Where the searches end, and on training tasks whether clear gaps are told apart."""
     results = run(suite, args)
@@ -206,7 +186,7 @@ def _wins(standings: Standings) -> list[float]:
 
 
 def main() -> None:
-    studies = {f.__name__: f for f in (copies, twice, among_published, once, samplers)}
+    studies = {f.__name__: f for f in (copies, twice, once, samplers)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("study", choices=studies)
     parser.add_argument("suite")

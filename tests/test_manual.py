@@ -11,7 +11,12 @@ from optimizerbench.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text("utf-8")
-    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results" / "README.md"]
+    for path in [
+        *ROOT.glob("*.md"),
+        *ROOT.glob("docs/*.md"),
+        *ROOT.glob("results/README.md"),
+        *ROOT.glob("results/study/*.md"),
+    ]
 }
 BLOCKS = {page: re.findall(r"```(\w*)\n(.*?)```", text, re.S) for page, text in PAGES.items()}
 FILES = {

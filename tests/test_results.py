@@ -12,7 +12,7 @@ from optimizerbench.suite import read_suite
 from optimizerbench.tools.compare.stored import contestant_of, tasks_of
 
 SUITES = ["paper", "grid", "all", "transfer"]
-FROM_THE_GRID = {"all": 3, "transfer": 1}
+FROM_THE_GRID = {"transfer": 1}
 """Published before the built-in suite took the adaptive search, with this many tuning seeds."""
 DRAWING = {
     *("es", "es-adam", "es-esgd", "esgd", "esgd-antithetic", "esgd-loss-scaled", "evo-adam"),

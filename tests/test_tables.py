@@ -3,6 +3,7 @@ import io
 import json
 import math
 import re
+from types import SimpleNamespace
 
 import made_up
 import numpy as np
@@ -13,6 +14,7 @@ from markdown_it import MarkdownIt
 import optimizerbench as ob
 from optimizerbench.cli import main
 from optimizerbench.report import FORMATS, TABLES, Amount, Table
+from optimizerbench.report.tables import level_places
 
 INF = math.inf
 FIELD = {
@@ -197,3 +199,12 @@ def test_a_folder_in_which_nothing_finished_has_empty_tables(tmp_path):
     assert "not finished" in str(ob.table_of(results))
     with pytest.raises(ob.InputError, match="nothing has finished"):
         ob.write_report(results, tmp_path / "report.html")
+
+
+def test_many_spans_of_level_places_are_counted():
+    def level(places):
+        standings = SimpleNamespace(place={n: n for n in range(1, 13)}, level_with=lambda _: places)
+        return level_places(standings, 3)
+
+    assert level([2, 3, 5, 7, 9]) == "2 to 3, 5, 7, 9"
+    assert level([2, 3, 5, 7, 9, 11]) == "6 within 2 to 11"

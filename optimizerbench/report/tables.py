@@ -18,6 +18,7 @@ from optimizerbench.results.searches import best_setting
 
 Success = tuple[Amount, Amount | None]
 """The share of seeds that reach a target, and the evaluations that it took them."""
+_MOST_SPANS = 4
 
 
 def table_of(results: Results, name: str = "ranks", **query: Any) -> Table:
@@ -46,7 +47,10 @@ def rank_cell(standings: Standings, name: str) -> Amount | None:
 
 
 def level_places(standings: Standings, name: str) -> str | None:
-    """Return the places that cannot be told apart from an optimizer, as in `3 to 7, 9`."""
+    """Return the places that cannot be told apart from an optimizer, as in `3 to 7, 9`.
+
+    Many separate spans would be wider than the rest of a table, so they are counted instead.
+    """
     if name not in standings.place:
         return None
     level = set(standings.level_with(name))
@@ -57,6 +61,9 @@ def level_places(standings: Standings, name: str) -> str | None:
         if not is_apart:
             first, *rest = neighbours
             spans.append(f"{first} to {rest[-1]}" if rest else str(first))
+    if len(spans) > _MOST_SPANS:
+        within = [standings.place[other] for other in level]
+        return f"{len(within)} within {min(within)} to {max(within)}"
     return ", ".join(spans)
 
 
