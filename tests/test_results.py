@@ -19,13 +19,16 @@ DRAWING = {
     *("adahessian", "sophiah", "bsam", "magma"),
 }
 """They draw noise, which differs between the engines, so they run on the published one."""
+AMPLIFYING = {"all": {"lbfgs", "sm3"}}
+"""At their tuned settings the second step is a difference of two close numbers, so the third loss
+shows an engine's rounding. They run as they were published, to the end."""
 
 
-def rerun(results, task, name, seed, engine_name, steps):
+def rerun(results, task, name, seed, engine_name, steps, why=""):
     winners = results.winners(task.name, name)
     entry = contestant_of(results, name).entry
     run = Run(entry, winners[seed % len(winners)], task, seed, steps)
-    return engine.compute([run], engine_name, "cpu")[0].history
+    return engine.compute([run], engine_name, "cpu", why)[0].history
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -52,8 +55,11 @@ def test_published_runs_start_as_they_do_when_run_again(suite):
     for name in sorted(results.standings().names):
         task, seed = tasks[rng.integers(len(tasks))], int(rng.integers(results.history_seeds))
         expected = results.histories(task.name, name)[seed, :3]
-        engine_name = results.cell(task.name, name).engine if name in DRAWING else "eager"
-        found = rerun(results, task, name, seed, engine_name, 3)
+        cell = results.cell(task.name, name)
+        way = cell.engine if name in DRAWING else "eager", 3
+        if name in AMPLIFYING.get(suite, ()):
+            way = cell.engine, results.suite.steps, cell.why_eager
+        found = rerun(results, task, name, seed, *way)[:3]
         np.testing.assert_allclose(found, expected, rtol=1e-3, err_msg=f"{name} on {task.name}")
 
 
