@@ -19,6 +19,7 @@ from optimizerbench import ranking
 from optimizerbench.experiment.execute import Experiment
 from optimizerbench.experiment.plan import Cell
 from optimizerbench.ranking import Standings
+from optimizerbench.report import effects
 from optimizerbench.results import Results
 from optimizerbench.suite import Suite, read_suite
 from optimizerbench.tools.compare.stored import contestant_of, tasks_of
@@ -141,10 +142,9 @@ def on_the_grid(out: Path, jobs: int | None) -> Rows:
 def ranks_of(results: Results) -> Rows:
     yield from rows_of(results.standings(), task="overall")
     for task in results.tasks:
-        medians = np.median(results.final_losses(task), axis=1).tolist()
-        losses = dict(zip(results.ranked(task), medians, strict=True))
+        losses = effects.losses(results, task)
         for row in rows_of(results.standings(task), task=task):
-            yield row | {"loss": losses[row["optimizer"]]}
+            yield row | {"loss": losses[row["optimizer"]].value}
 
 
 def main() -> None:

@@ -1,10 +1,7 @@
 """ESGD and its relatives."""
 
-import numpy as np
-
 from findings import data
-from optimizerbench.report import Table, Value
-from optimizerbench.results.views import Quantity
+from optimizerbench.report import Table, Value, effects
 
 FAMILY = (
     *("esgd", "esgd-antithetic", "esgd-loss-scaled", "es-esgd"),
@@ -14,15 +11,12 @@ FAMILY = (
 
 def family() -> Table:
     results = data.suite("all")
-    each, overall = [results.standings(task) for task in results.tasks], results.standings()
-    ends = [results.measure(task, Quantity("ends", results.suite.steps)) for task in results.tasks]
-
-    def cell(index: int, name: str) -> str:
-        loss = np.median(ends[index][results.ranked(results.tasks[index]).index(name), :, 0])
-        return f"{each[index].place[name]} ({loss:.2g})"
-
+    overall = results.standings()
+    each = [
+        (results.standings(task).place, effects.losses(results, task)) for task in results.tasks
+    ]
     rows: list[list[Value]] = [
-        [name, overall.place[name], *(cell(index, name) for index in range(len(each)))]
+        [name, overall.place[name], *(f"{at[name]} ({loss[name].value:.2g})" for at, loss in each)]
         for name in (*FAMILY, "sgd", "adam")
     ]
     title = f"Places among {len(overall.names)}, with the median final loss:"
